@@ -1,0 +1,113 @@
+//! The 32-byte values of the protocol, each with a type of its own.
+
+use std::fmt;
+use std::str::FromStr;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use serde::{Deserialize, Serialize};
+
+use super::hash::{Domain, hash, hash_parts};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
+        #[derive(BorshSerialize, BorshDeserialize, Serialize, Deserialize)]
+        #[serde(try_from = "String", into = "String")]
+        pub struct $name(pub [u8; 32]);
+
+        impl $name {
+            pub const ZERO: Self = Self([0; 32]);
+        }
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                const_hex::decode_to_array(text)
+                    .map(Self)
+                    .map_err(|error| format!("expected 64 hex digits: {error}"))
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(id: $name) -> Self {
+                const_hex::encode(id.0)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&const_hex::encode(self.0))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A hash or a root with no more particular type.
+    Hash,
+    /// The hash of a block's header.
+    BlockId,
+    /// The hash of a network's genesis parameters.
+    ChainId,
+    /// The hash of a WebAssembly module.
+    CodeHash,
+    /// A deployed program.
+    ContractId,
+    /// A record's place in the state tree.
+    RecordKey,
+    /// The greatest block id that counts as proof of work, big-endian.
+    Target,
+    /// The hash of a transaction.
+    TxId,
+}
+
+impl From<blake3::Hash> for Hash {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl CodeHash {
+    pub fn of(module: &[u8]) -> Self {
+        Self(hash(Domain::Code, module).0)
+    }
+}
+
+impl ContractId {
+    pub fn of(code: &CodeHash, salt: &Hash, init: &[u8]) -> Self {
+        Self(hash_parts(Domain::Contract, &[&code.0, &salt.0, init]).0)
+    }
+}
+
+impl RecordKey {
+    /// Where the record that `program` calls `key` lies.
+    pub fn of(program: &ContractId, key: &[u8]) -> Self {
+        Self(hash_parts(Domain::Record, &[&program.0, key]).0)
+    }
+
+    /// The record that holds a program's [`CodeHash`].
+    pub fn manifest(program: &ContractId) -> Self {
+        Self(hash(Domain::Manifest, &program.0).0)
+    }
+
+    /// The record that holds a module.
+    pub fn code(code: &CodeHash) -> Self {
+        Self(hash(Domain::CodeRecord, &code.0).0)
+    }
+}
