@@ -7,3 +7,5 @@ pub mod error;
 pub mod protocol;
 
 pub mod vm;
+
+pub mod programs;

@@ -1,1 +1,36 @@
+//! Runs programs, as `docs/programs.md` describes them. No I/O: records come through [`State`].
+//!
+//! Each module imports only from lines above its own:
+//!
+//! ```text
+//! state  trap  costs  bounds  abi     the vocabulary and the numbers
+//! body  instrument  program  cache    a module's way from bytes to something that can run
+//! meter  overlay  machine             what a block's transactions charge and change
+//! frame  host  invoke                 one running program, and calls between programs
+//! run                                 transactions in, receipts out
+//! ```
 
+mod abi;
+mod body;
+pub mod bounds;
+mod cache;
+pub mod costs;
+mod frame;
+mod host;
+pub mod instrument;
+mod invoke;
+mod machine;
+mod meter;
+mod overlay;
+mod program;
+mod run;
+mod state;
+mod trap;
+
+pub use cache::Vm;
+pub use invoke::THREAD_STACK_BYTES;
+pub use machine::BlockContext;
+pub use program::engine;
+pub use run::{Applied, Outcome, Run};
+pub use state::{Slice, State, Value};
+pub use trap::{Trap, status_name};

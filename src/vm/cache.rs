@@ -1,0 +1,66 @@
+//! What outlives a block: the decoded programs, and the signal to stop.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use lru::LruCache;
+
+use super::program::Program;
+use super::trap::Halt;
+use crate::error::{Result, StorageError};
+use crate::protocol::CodeHash;
+
+/// Shared by every thread that runs programs.
+pub struct Vm {
+    cache: Mutex<Cache>,
+    capacity_bytes: usize,
+    stop: Arc<AtomicBool>,
+}
+
+struct Cache {
+    programs: LruCache<CodeHash, Arc<Program>>,
+    bytes: usize,
+}
+
+impl Vm {
+    /// Keeps up to `cache_bytes` of decoded programs. Setting `stop` interrupts every run.
+    pub fn new(cache_bytes: usize, stop: Arc<AtomicBool>) -> Self {
+        let cache = Mutex::new(Cache { programs: LruCache::unbounded(), bytes: 0 });
+        Self { cache, capacity_bytes: cache_bytes, stop }
+    }
+
+    /// The memory that the cached programs are counted as taking.
+    pub fn cached_bytes(&self) -> usize {
+        self.cache().bytes
+    }
+
+    pub(super) fn check_stop(&self) -> Result<()> {
+        if self.stop.load(Ordering::Relaxed) { Err(StorageError::Interrupted) } else { Ok(()) }
+    }
+
+    pub(super) fn cached(&self, hash: &CodeHash) -> Option<Arc<Program>> {
+        self.cache().programs.get(hash).cloned()
+    }
+
+    /// Decodes `code`, without holding up other threads, and caches it under its `hash`.
+    pub(super) fn decode(&self, hash: CodeHash, code: &[u8]) -> Result<Arc<Program>, Halt> {
+        let program = Arc::new(Program::decode(code)?);
+        if program.decoded_bytes > self.capacity_bytes {
+            return Ok(program);
+        }
+        let mut cache = self.cache();
+        if cache.programs.put(hash, program.clone()).is_none() {
+            cache.bytes += program.decoded_bytes;
+        }
+        while cache.bytes > self.capacity_bytes
+            && let Some((_, oldest)) = cache.programs.pop_lru()
+        {
+            cache.bytes -= oldest.decoded_bytes;
+        }
+        Ok(program)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
