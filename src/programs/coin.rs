@@ -16,7 +16,7 @@ pub const REWARD: u64 = 1_000_000_000;
 /// Compute that a paid action cannot use. A limit must exceed what the transaction uses by this.
 pub const RESERVE: u64 = 8_192;
 /// Limits that cover any transfer or reward claim, and `coin`'s own part of a paid action but for
-/// 2 compute a byte and 8,192 a page of its input.
+/// 2 compute a byte and 12,288 a page of its input.
 pub const COMPUTE_LIMIT: u64 = 250_000;
 pub const STATE_LIMIT: u64 = 11;
 

@@ -50,6 +50,9 @@ pub struct Rewriter {
     stretch: Vec<u8>,
     stretch_cost: u64,
     head: Vec<u8>,
+    /// What translating the functions so far costs, beyond their bytes.
+    pub translation_cost: u64,
+    pub most_locals: u32,
 }
 
 type Validator = FuncValidator<ValidatorResources>;
@@ -63,6 +66,8 @@ impl Rewriter {
             stretch: Vec::new(),
             stretch_cost: 0,
             head: Vec::new(),
+            translation_cost: 0,
+            most_locals: 0,
         }
     }
 
@@ -74,10 +79,12 @@ impl Rewriter {
         entries: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         at_most(bounds::BODY_BYTES, body.as_bytes().len(), "bytes in a function")?;
+        self.translation_cost += costs::MODULE_FUNCTION;
         self.head.clear();
         self.code.clear();
         self.declare_locals(body, validator)?;
         let locals = validator.len_locals();
+        self.most_locals = self.most_locals.max(locals);
         self.stretch_cost = u64::from(locals) / costs::LOCALS_PER_UNIT;
         let operands = self.meter(body, validator)?;
 
@@ -168,6 +175,7 @@ impl Rewriter {
     fn end_stretch(&mut self) {
         let cost = std::mem::take(&mut self.stretch_cost);
         if cost > 0 {
+            self.translation_cost += costs::MODULE_STRETCH;
             self.additions.charge(&mut self.code, |code| {
                 code.i64_const(cost as i64);
             });

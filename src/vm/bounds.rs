@@ -10,13 +10,13 @@ pub const GLOBALS: u64 = 1_024;
 pub const EXPORTS: u64 = 1_024;
 /// Of element segments, and of data segments.
 pub const SEGMENTS: u64 = 4_096;
-pub const NAME_BYTES: u64 = 256;
+pub const NAME_BYTES: u64 = 1_024;
 pub const PARAMETERS: u64 = 32;
 /// Of a function's or a block's results, and of a block's parameters: what one branch can carry.
 pub const RESULTS: u64 = 4;
 
 // The shape of a function.
-/// Metering can make a body 17 times longer, and wasmi takes 7,654,321 bytes.
+/// Metering can make a body 12 times as long, and wasmi takes 7,654,321 bytes.
 pub const BODY_BYTES: u64 = 1 << 18;
 /// With parameters. A whole module may declare this many more than it has bytes.
 pub const LOCALS: u64 = 8_192;

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use lru::LruCache;
 
 use super::program::Program;
-use super::trap::Halt;
 use crate::error::{Result, StorageError};
 use crate::protocol::CodeHash;
 
@@ -42,11 +41,10 @@ impl Vm {
         self.cache().programs.get(hash).cloned()
     }
 
-    /// Decodes `code`, without holding up other threads, and caches it under its `hash`.
-    pub(super) fn decode(&self, hash: CodeHash, code: &[u8]) -> Result<Arc<Program>, Halt> {
-        let program = Arc::new(Program::decode(code)?);
+    pub(super) fn remember(&self, hash: CodeHash, program: Program) -> Arc<Program> {
+        let program = Arc::new(program);
         if program.decoded_bytes > self.capacity_bytes {
-            return Ok(program);
+            return program;
         }
         let mut cache = self.cache();
         if cache.programs.put(hash, program.clone()).is_none() {
@@ -57,7 +55,7 @@ impl Vm {
         {
             cache.bytes -= oldest.decoded_bytes;
         }
-        Ok(program)
+        program
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {

@@ -19,7 +19,7 @@ pub const DIVIDE: u64 = 4;
 /// Some processors take a slow path for subnormal numbers.
 pub const FLOAT: u64 = 8;
 /// A load can miss every cache, with the next one waiting for it.
-pub const LOAD: u64 = 24;
+pub const LOAD: u64 = 28;
 pub const STORE: u64 = 8;
 pub const CALL: u64 = 8;
 pub const CALL_INDIRECT: u64 = 24;
@@ -32,15 +32,19 @@ pub const LOCALS_PER_UNIT: u64 = 8;
 // Sizes.
 /// Copying or filling costs one unit for this many bytes.
 pub const COPIED_BYTES_PER_UNIT: u64 = 8;
-pub const PAGE: u64 = 8_192;
+pub const PAGE: u64 = 12_288;
 pub const TABLE_ELEMENT: u64 = 2;
 pub const HASHED_BYTE: u64 = 1;
 /// A byte of a record, which may come from the disk.
 pub const READ_BYTE: u64 = 1;
 /// A byte that outlives the call: written, emitted or output.
 pub const KEPT_BYTE: u64 = 4;
-/// Every call pays to decode its module, since no charge may depend on the cache.
+
+// Decoding a module. Every call pays for it, since no charge may depend on the cache.
 pub const MODULE_BYTE: u64 = 40;
+pub const MODULE_FUNCTION: u64 = 400;
+/// For each stretch of instructions that costs anything, and so gets a charge put before it.
+pub const MODULE_STRETCH: u64 = 64;
 
 // Host work.
 pub const HOST_CALL: u64 = 64;
@@ -48,7 +52,7 @@ pub const HASH: u64 = 32;
 pub const RECORD: u64 = 256;
 pub const EVENT: u64 = 256;
 pub const SIGNATURE: u64 = 12_000;
-/// Starting a program, before its module's bytes, pages and table elements.
+/// Starting a program, before its module, pages and table elements.
 pub const INVOKE: u64 = 10_000;
 
 pub(super) fn copied(bytes: u64) -> u64 {
@@ -88,11 +92,11 @@ impl Measure {
     }
 }
 
-/// The fixed cost of the valid instruction whose encoding begins with `bytes`.
+/// The fixed cost of the valid instruction that `bytes` encode.
 pub(super) fn instruction(bytes: &[u8]) -> u64 {
     match bytes {
-        // `else` and `end` are punctuation.
-        [0x05 | 0x0b, ..] => 0,
+        // `else`, `end` and a `block` without values are punctuation. A switch opens one a case.
+        [0x05 | 0x0b, ..] | [0x02, 0x40] => 0,
         // `if`, `br`, `br_if`, `return`
         [0x04 | 0x0c | 0x0d | 0x0f, ..] => BRANCH,
         [0x0e, ..] => BRANCH_TABLE,

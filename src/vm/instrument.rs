@@ -46,10 +46,28 @@ pub struct Instrumented {
     pub pages: u64,
     /// The sizes that its tables start with, summed.
     pub table_elements: u64,
+    /// The part of decoding's price that the original's length does not tell.
+    pub translation_cost: u64,
+    /// The contents of its data segments, summed.
+    pub data_bytes: usize,
+    /// The most parameters and locals that one of its functions has.
+    pub most_locals: u32,
+}
+
+/// The most parameters and results that a function type may have.
+#[derive(Debug, Clone, Copy)]
+pub struct Arity {
+    pub parameters: u64,
+    pub results: u64,
+}
+
+impl Arity {
+    /// What programs are held to. A few of the official tests' modules need more.
+    pub const PROGRAM: Self = Self { parameters: bounds::PARAMETERS, results: bounds::RESULTS };
 }
 
 /// Checks everything about `module` but its imports and entry points, and rewrites it.
-pub fn instrument(module: &[u8]) -> Result<Instrumented, Refusal> {
+pub fn instrument(module: &[u8], arity: Arity) -> Result<Instrumented, Refusal> {
     at_most(bounds::MODULE_BYTES, module.len(), "bytes in the module")?;
     if !module.starts_with(b"\0asm") {
         return Err(Refusal("not a WebAssembly binary".into()));
@@ -64,7 +82,7 @@ pub fn instrument(module: &[u8]) -> Result<Instrumented, Refusal> {
 
     for payload in parser.parse_all(module) {
         let payload = payload?;
-        shape.observe(&payload)?;
+        shape.observe(&payload, arity)?;
         if let ValidPayload::Func(function, body) = validator.payload(&payload)? {
             let mut function = function.into_validator(allocations);
             rewriter
@@ -81,6 +99,9 @@ pub fn instrument(module: &[u8]) -> Result<Instrumented, Refusal> {
         module: sections.assemble(),
         pages: shape.pages.unwrap_or(0),
         table_elements: shape.table_elements,
+        translation_cost: rewriter.as_ref().map_or(0, |rewriter| rewriter.translation_cost),
+        data_bytes: shape.data_bytes,
+        most_locals: rewriter.map_or(0, |rewriter| rewriter.most_locals),
     })
 }
 
@@ -93,19 +114,20 @@ struct Shape {
     globals: u32,
     pages: Option<u64>,
     table_elements: u64,
+    data_bytes: usize,
     start: Option<u32>,
 }
 
 impl Shape {
     /// Counts a section and holds it to the limits, before the validator spends anything on it.
-    fn observe(&mut self, payload: &Payload) -> Result<(), Refusal> {
+    fn observe(&mut self, payload: &Payload, arity: Arity) -> Result<(), Refusal> {
         match payload {
             Payload::TypeSection(types) => {
                 grow(&mut self.types, types.count(), bounds::TYPES, "types")?;
                 for ty in types.clone().into_iter_err_on_gc_types() {
                     let ty = ty?;
-                    at_most(bounds::PARAMETERS, ty.params().len(), "parameters")?;
-                    at_most(bounds::RESULTS, ty.results().len(), "results")?;
+                    at_most(arity.parameters, ty.params().len(), "parameters")?;
+                    at_most(arity.results, ty.results().len(), "results")?;
                 }
             }
             Payload::ImportSection(imports) => {
@@ -156,6 +178,9 @@ impl Shape {
             }
             Payload::DataSection(segments) => {
                 at_most(bounds::SEGMENTS, segments.count(), "data segments")?;
+                for segment in segments.clone() {
+                    self.data_bytes += segment?.data.len();
+                }
             }
             _ => {}
         }

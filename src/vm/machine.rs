@@ -44,6 +44,7 @@ impl Machine<'_> {
         let hash = CodeHash(manifest.try_into().map_err(|_| damaged("manifest"))?);
         if let Some(program) = self.vm.cached(&hash) {
             self.compute.charge(program.code_bytes * costs::MODULE_BYTE)?;
+            self.compute.charge(program.translation_cost)?;
             return Ok(program);
         }
 
@@ -52,7 +53,7 @@ impl Machine<'_> {
         self.compute.charge(length.ok_or_else(|| damaged("code record"))? * costs::MODULE_BYTE)?;
         // Other blocks will trust the cache, so nothing enters it under a hash that it lacks.
         let code = self.read_whole(&key)?.filter(|code| CodeHash::of(code) == hash);
-        self.vm.decode(hash, &code.ok_or_else(|| damaged("code record"))?)
+        self.decode(hash, &code.ok_or_else(|| damaged("code record"))?)
     }
 
     /// Charges for a deploy, and writes its manifest and, if it is new, its code.
@@ -77,14 +78,18 @@ impl Machine<'_> {
             return Err(Halt::Trap(Trap::AlreadyDeployed, Some(format!("it is program {id}"))));
         }
         let program = match self.vm.cached(&hash) {
-            Some(program) => program,
-            None => self.vm.decode(hash, code)?,
+            Some(program) => self.compute.charge(program.translation_cost).map(|()| program)?,
+            None => self.decode(hash, code)?,
         };
         self.overlay.set(&manifest_key, Some(hash.0.into()))?;
         if self.overlay.length(&code_key)?.is_none() {
             self.overlay.set(&code_key, Some(code.into()))?;
         }
         Ok((id, program))
+    }
+
+    fn decode(&mut self, hash: CodeHash, code: &[u8]) -> Result<Arc<Program>, Halt> {
+        Ok(self.vm.remember(hash, Program::decode(code, &mut self.compute)?))
     }
 
     fn read_whole(&mut self, key: &RecordKey) -> Result<Option<Vec<u8>>, Halt> {

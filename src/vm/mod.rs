@@ -4,8 +4,9 @@
 //!
 //! ```text
 //! state  trap  costs  bounds  abi     the vocabulary and the numbers
+//! meter  overlay                      what a block's transactions charge and change
 //! body  instrument  program  cache    a module's way from bytes to something that can run
-//! meter  overlay  machine             what a block's transactions charge and change
+//! machine                             what one transaction's calls share
 //! frame  host  invoke                 one running program, and calls between programs
 //! run                                 transactions in, receipts out
 //! ```

@@ -4,20 +4,17 @@ use wasmi::{CompilationMode, Config, Engine, ExternType, ImportType, Module};
 
 use super::abi::{self, Import};
 use super::bounds::{self, Refusal};
-use super::instrument::instrument;
+use super::instrument::{Arity, Instrumented, instrument};
+use super::meter::Meter;
 use super::trap::{Halt, Trap};
 use crate::error::StorageError;
-
-/// What an engine and an empty module take.
-const DECODED_BASE_BYTES: usize = 16 << 10;
-/// The most that a byte of an instrumented module takes decoded. `benches/costs` measures both.
-const DECODED_FACTOR: usize = 16;
 
 pub struct Program {
     /// It has an engine to itself, because an engine frees no code until it is dropped.
     pub module: Module,
     pub imports: Vec<Import>,
     pub code_bytes: u64,
+    pub translation_cost: u64,
     pub pages: u64,
     pub table_elements: u64,
     /// An upper estimate of the memory that this holds.
@@ -25,8 +22,10 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn decode(code: &[u8]) -> Result<Self, Halt> {
-        let instrumented = instrument(code)?;
+    /// The caller has paid for the bytes of `code`. The rest is charged here, before it is done.
+    pub fn decode(code: &[u8], compute: &mut Meter) -> Result<Self, Halt> {
+        let instrumented = instrument(code, Arity::PROGRAM)?;
+        compute.charge(instrumented.translation_cost)?;
         let module = Module::new(&engine(), &instrumented.module).map_err(untranslatable)?;
         let imports = module.imports().map(resolve).collect::<Result<_, _>>()?;
         check_entry_points(&module)?;
@@ -34,11 +33,24 @@ impl Program {
             module,
             imports,
             code_bytes: code.len() as u64,
+            translation_cost: instrumented.translation_cost,
             pages: instrumented.pages,
             table_elements: instrumented.table_elements,
-            decoded_bytes: DECODED_BASE_BYTES + DECODED_FACTOR * instrumented.module.len(),
+            decoded_bytes: decoded_bytes(&instrumented),
         })
     }
+}
+
+/// wasmi does not say what it holds. These figures cover every shape that `benches/costs` weighs,
+/// with the buffers that an engine keeps from translating.
+fn decoded_bytes(instrumented: &Instrumented) -> usize {
+    const BASE: usize = 16 << 10;
+    const FOR_A_BYTE: usize = 32;
+    const FOR_A_LOCAL: usize = 16;
+    let Instrumented { module, data_bytes, most_locals, .. } = instrumented;
+    BASE + FOR_A_BYTE * (module.len() - data_bytes)
+        + data_bytes
+        + FOR_A_LOCAL * *most_locals as usize
 }
 
 /// An interpreter for instrumented modules, with nothing that matters left to a default.

@@ -3,6 +3,7 @@ use ting::programs::kv::Op;
 use ting::protocol::{Action, ChainId, ContractId, Hash, Limits, Receipt, Transaction, decode};
 use ting::vm::{Applied, Trap};
 
+use crate::compilers::COUNTER;
 use crate::kv;
 use crate::world::{CHAIN_ID, World, call, deploy, id_of, unlimited};
 
@@ -171,9 +172,8 @@ fn a_paid_call_and_a_paid_deploy_run_and_pass_on_their_output() {
     assert_eq!(coin::action_output(&outcome.output), &long[..1024]);
     assert_eq!(world.record(&kv::id(), b"k"), Some(&long[..]));
 
-    let counter = include_bytes!("../fixtures/programs/counter.wasm");
-    world.send(paid(1, &deploy(counter).action));
-    assert_eq!(world.send(call(id_of(counter), [])).output, 1u64.to_le_bytes());
+    world.send(paid(1, &deploy(COUNTER).action));
+    assert_eq!(world.send(call(id_of(COUNTER), [])).output, 1u64.to_le_bytes());
     assert_eq!(balances(&world), [REWARD - 10, 0, 10]);
 }
 
