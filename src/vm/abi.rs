@@ -8,7 +8,9 @@ pub const CALL: &str = "call";
 pub const INIT: &str = "init";
 
 macro_rules! imports {
-    ($($variant:ident = $module:literal $name:literal ($($param:ident)*) ($($result:ident)?);)*) => {
+    ($(
+        $variant:ident = $module:literal $name:literal ($($param:ident)*) ($($result:ident)?);
+    )*) => {
         /// A host function.
         #[derive(Debug, Clone, Copy)]
         pub enum Import { $($variant,)* }

@@ -46,10 +46,11 @@ impl Program {
 fn decoded_bytes(instrumented: &Instrumented) -> usize {
     const BASE: usize = 16 << 10;
     const FOR_A_BYTE: usize = 32;
+    const FOR_A_DATA_BYTE: usize = 2;
     const FOR_A_LOCAL: usize = 16;
     let Instrumented { module, data_bytes, most_locals, .. } = instrumented;
     BASE + FOR_A_BYTE * (module.len() - data_bytes)
-        + data_bytes
+        + FOR_A_DATA_BYTE * data_bytes
         + FOR_A_LOCAL * *most_locals as usize
 }
 

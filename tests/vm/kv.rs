@@ -191,10 +191,11 @@ proptest! {
             let transactions: Vec<_> = block.iter().map(|steps| ops(&lower(steps))).collect();
             for (steps, outcome) in block.iter().zip(world.block(&transactions)) {
                 let size = model.size();
-                prop_assert_eq!(outcome.trap.is_none().then_some(outcome.output), model.call(steps));
+                let output = outcome.trap.is_none().then_some(outcome.output);
+                prop_assert_eq!(output, model.call(steps));
                 prop_assert_eq!(outcome.receipt.growth, model.size() - size);
-                let events: Vec<_> = outcome.receipt.events.into_iter().map(|e| e.payload).collect();
-                prop_assert_eq!(events, std::mem::take(&mut model.events));
+                let events = outcome.receipt.events.into_iter().map(|event| event.payload);
+                prop_assert_eq!(events.collect::<Vec<_>>(), std::mem::take(&mut model.events));
             }
             let mut expected = deployed.clone();
             for (key, value) in &model.records {
@@ -205,7 +206,9 @@ proptest! {
     }
 
     #[test]
-    fn random_input_succeeds_or_aborts(input in vec(prop_oneof![4 => Just(0), 3 => 0..9u8], 0..60)) {
+    fn random_input_succeeds_or_aborts(
+        input in vec(prop_oneof![4 => Just(0), 3 => 0..9u8], 0..60),
+    ) {
         let status = world().send(call(id(), input)).receipt.status;
         prop_assert!([0, Trap::Aborted as u8].contains(&status), "status {status}");
     }
