@@ -12,13 +12,18 @@ pub enum StorageError {
     #[error("cannot {operation} {}: {cause}", path.display())]
     Io { operation: &'static str, path: PathBuf, cause: io::Error },
     #[error("chain.redb failed: {0}")]
-    Database(Box<dyn std::error::Error + Send + Sync>),
+    Database(String),
     /// Stored data contradicts itself or its checksum.
-    #[error("{0}; the data directory is damaged: import its block files into a new directory")]
+    #[error("{0}; stored data is damaged: stop the node and run `ting reindex`")]
     Damaged(String),
-    /// Stored data is whole, but belongs to another chain or storage format.
-    #[error("{0}; nothing was changed")]
-    Incompatible(String),
+    /// A stored block's frame is damaged or gone.
+    #[error(
+        "{block} no longer reads back from its block file; `ting import` a copy of it, or let a peer supply one"
+    )]
+    Unreadable { block: String },
+    /// The directory cannot be used as it is, for a reason that the message follows with a remedy.
+    #[error("{0}")]
+    Refused(String),
     #[error("the machine ran out of memory while running a program")]
     OutOfMemory,
     /// A shutdown cut the work short.
@@ -35,7 +40,7 @@ impl StorageError {
     /// Whether a restart would only fail the same way.
     pub fn needs_operator(&self) -> bool {
         match self {
-            Self::Damaged(_) | Self::Incompatible(_) => true,
+            Self::Damaged(_) | Self::Unreadable { .. } | Self::Refused(_) => true,
             Self::Io { cause, .. } => {
                 matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
             }

@@ -1,11 +1,18 @@
 //! Ting: a proof-of-work blockchain node that never loses what it acknowledged.
 //!
-//! Each module imports only from those declared above it.
+//! Each module imports only from the groups above its own.
 
 pub mod error;
 
+mod parallel;
 pub mod protocol;
+pub mod signal;
 
+pub mod disk;
+pub mod programs;
+pub mod tree;
 pub mod vm;
 
-pub mod programs;
+pub mod config;
+
+pub mod execute;

@@ -103,11 +103,6 @@ impl Genesis {
         };
         Block { header, producer_data: vec![], transactions: vec![], receipts: vec![] }
     }
-
-    /// The id of the genesis program with this name.
-    pub fn program(&self, name: &str) -> Option<ContractId> {
-        self.programs.iter().find(|program| program.name == name).map(GenesisProgram::id)
-    }
 }
 
 impl GenesisProgram {

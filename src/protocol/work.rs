@@ -15,6 +15,8 @@ use super::ids::Target;
 pub struct Work(U320);
 
 impl Work {
+    pub const MAX: Self = Self(U320::MAX);
+
     /// The work of one block: `floor(2^256 / (target + 1))`.
     pub fn of(target: &Target) -> Self {
         Self((U320::ONE << 256) / (U320::from_be_slice(&target.0) + U320::ONE))

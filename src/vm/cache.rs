@@ -33,7 +33,8 @@ impl Vm {
         self.cache().bytes
     }
 
-    pub(super) fn check_stop(&self) -> Result<()> {
+    /// Fails once the node is stopping. Every long loop calls it.
+    pub fn check_stop(&self) -> Result<()> {
         if self.stop.load(Ordering::Relaxed) { Err(StorageError::Interrupted) } else { Ok(()) }
     }
 

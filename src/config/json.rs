@@ -1,0 +1,78 @@
+//! JSON as people save it, with errors that say where to look.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::disk::Dir;
+use crate::error::StorageError;
+
+/// Room for a genesis with dozens of the largest programs, in hex.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("{}: {cause}", path.display())]
+    Malformed { path: PathBuf, cause: String },
+}
+
+/// The object in a JSON file, or `None` if there is no such file.
+pub fn read<T: DeserializeOwned>(
+    dir: &Dir,
+    name: impl AsRef<Path>,
+) -> Result<Option<T>, FileError> {
+    let Some(bytes) = dir.read(&name, MAX_FILE_BYTES)? else { return Ok(None) };
+    parse(&bytes).map(Some).map_err(|cause| FileError::Malformed { path: dir.path(name), cause })
+}
+
+/// Parses one JSON object. An error names the key, the line and, for a misspelling, the fix.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        return Err(format!("it is not valid {} text; save it as UTF-8", encoding.name()));
+    }
+    // serde would also fill a struct from a list, by position.
+    if !text.trim_start().starts_with('{') {
+        return Err("line 1: expected a JSON object, which begins with `{`".into());
+    }
+    let mut json = serde_json::Deserializer::from_str(&text);
+    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let (key, error) = (error.path().to_string(), error.into_inner());
+        explain(&error, error.is_data().then_some(key).filter(|key| key != "."))
+    })?;
+    json.end().map_err(|error| explain(&error, None))?;
+    Ok(value)
+}
+
+fn explain(error: &serde_json::Error, key: Option<String>) -> String {
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    let cause = match (misspelling(cause), key) {
+        (Some(advice), _) => advice,
+        (None, Some(key)) => format!("`{key}`: {cause}"),
+        (None, None) if error.is_data() => cause.into(),
+        (None, None) => format!("not valid JSON: {cause}"),
+    };
+    let printable: String = cause.chars().filter(|c| !c.is_control()).take(400).collect();
+    format!("line {}: {printable}", error.line())
+}
+
+/// serde lists the valid keys after the unknown one, each in backquotes.
+fn misspelling(cause: &str) -> Option<String> {
+    let (unknown, valid) = cause.strip_prefix("unknown field `")?.rsplit_once("`, expected")?;
+    let unknown: String = unknown.chars().take(100).collect();
+    let valid = valid.split('`').skip(1).step_by(2);
+    let nearest =
+        valid.min_by_key(|key| strsim::damerau_levenshtein(key, &unknown.to_lowercase()))?;
+    Some(format!("unknown key `{unknown}`; the nearest valid key is `{nearest}`"))
+}
+
+/// The bytes of a JSON file that a person may open.
+pub fn pretty(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec_pretty(value).unwrap_or_default();
+    bytes.push(b'\n');
+    bytes
+}

@@ -1,0 +1,93 @@
+//! The one door to files, syncs and the clock.
+//!
+//! [`Disk`] is all that the node asks of the machine, so a test can put a simulated disk under
+//! the real code. [`Dir`] is how the node calls it: errors name their file, every sync names its
+//! [`Site`], and the durability log sees each of them.
+
+mod dir;
+mod durability_log;
+mod os;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+pub use dir::{Dir, Handle};
+pub use durability_log::{DurabilityLog, Line, Note, Op};
+pub use os::OsDisk;
+use serde::{Deserialize, Serialize};
+
+/// Every place where the node syncs. `docs/durability.md` says what each protects.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Site {
+    /// A segment, after frames were appended.
+    Frames,
+    /// A full segment, before the next is begun.
+    FullSegment,
+    /// `blocks/`, after a segment was created in it.
+    NewSegment,
+    /// `chain.redb`, whenever redb asks.
+    Database,
+    /// A small file's new contents, before they take its name.
+    Replacement,
+    /// The parent of something renamed.
+    Rename,
+    /// The parent of a directory just made.
+    NewDirectory,
+    /// A file that a killed node may have left unsynced.
+    OpeningFile,
+    /// A directory that a killed node may have left unsynced.
+    OpeningDirectory,
+    /// A segment that recovery cut or gave its header back.
+    Mended,
+    /// A file or directory of a backup or an export.
+    Copy,
+}
+
+/// How to open a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Read,
+    /// Read and write a file that exists.
+    Write,
+    /// Start an empty file, in place of any that has the name.
+    Create,
+    /// As `Create`, for the owner alone.
+    CreatePrivate,
+}
+
+/// A file system and a clock.
+pub trait Disk: Send + Sync {
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn File>>;
+    fn exists(&self, path: &Path) -> io::Result<bool>;
+    /// The names in a directory, in any order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+    /// Makes one directory, for the owner alone.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file, or a directory with all that is in it.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes the creations, renames and removals in a directory durable.
+    fn sync_dir(&self, dir: &Path, site: Site) -> io::Result<()>;
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    /// Wall-clock time since the Unix epoch. It may jump.
+    fn time_ms(&self) -> u64;
+    /// Time since some fixed moment. It never goes back.
+    fn uptime(&self) -> Duration;
+}
+
+/// An open file, read and written by position.
+pub trait File: Send + Sync {
+    fn length(&self) -> io::Result<u64>;
+    /// Fills `buffer`, or fails with `UnexpectedEof`.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn set_length(&self, length: u64) -> io::Result<()>;
+    /// Makes the contents and the length durable.
+    fn sync(&self, site: Site) -> io::Result<()>;
+    /// Makes later reads come from the disk instead of the page cache.
+    fn drop_cache(&self) -> io::Result<()>;
+    /// Takes the exclusive lock until the file is closed. False if another holds it.
+    fn try_lock(&self) -> io::Result<bool>;
+}
