@@ -16,3 +16,5 @@ pub mod vm;
 pub mod config;
 
 pub mod execute;
+
+pub mod store;

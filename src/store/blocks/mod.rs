@@ -1,0 +1,21 @@
+//! Block files.
+//!
+//! ```text
+//! blocks/00000000.dat   "TINGBLK\0" ‖ ChainId ‖ frame ‖ frame ‖ …
+//! frame                 length u64 ‖ block ‖ H("node-block", block)
+//! ```
+
+mod frame;
+mod reader;
+mod scan;
+mod tail;
+mod writer;
+
+pub use frame::{
+    BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_BYTES, SEGMENT_HEADER_BYTES,
+    SegmentHeader, SyncedFrame, push_frame, segment_header, segment_name, segment_numbers,
+};
+pub use reader::{BlockReader, SLICE_BYTES};
+pub use scan::{Found, Scan, read_frame};
+pub use tail::{Mend, Tail};
+pub use writer::{Append, BlockWriter};

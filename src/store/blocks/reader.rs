@@ -1,0 +1,158 @@
+//! Reading frames by position, from any thread.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::frame::{Location, segment_name};
+use super::scan::read_frame;
+use crate::disk::{Dir, Handle, Mode};
+use crate::error::{Result, StorageError};
+use crate::protocol::{BlockId, CheckedBlock, Domain, HEADER_BYTES, hash};
+use crate::store::rows::BlockKey;
+
+/// The most of a block that crosses to a peer in one message.
+pub const SLICE_BYTES: usize = 256 << 10;
+
+const READ_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const CACHE_BLOCKS: usize = 4_096;
+const CACHE_BYTES: usize = 64 << 20;
+
+/// The open read handles and the block cache. No lock is held across a read.
+pub struct BlockReader {
+    dir: Dir,
+    handles: Mutex<LruCache<u32, Arc<Handle>>>,
+    cache: Mutex<Cache>,
+    unreadable: Mutex<BTreeSet<BlockKey>>,
+}
+
+struct Cache {
+    blocks: LruCache<BlockId, Arc<Vec<u8>>>,
+    bytes: usize,
+}
+
+impl BlockReader {
+    pub fn new(dir: Dir) -> Self {
+        Self {
+            dir,
+            handles: Mutex::new(LruCache::new(READ_HANDLES)),
+            cache: Mutex::new(Cache { blocks: LruCache::unbounded(), bytes: 0 }),
+            unreadable: Mutex::default(),
+        }
+    }
+
+    /// Keeps a block in memory, at the expense of those used least recently.
+    pub fn remember(&self, id: BlockId, bytes: Arc<Vec<u8>>) {
+        if bytes.len() > CACHE_BYTES {
+            return;
+        }
+        let cache = &mut *self.cache.lock();
+        cache.bytes += bytes.len();
+        cache.bytes -= cache.blocks.put(id, bytes).map_or(0, |replaced| replaced.len());
+        while cache.blocks.len() > CACHE_BLOCKS || cache.bytes > CACHE_BYTES {
+            cache.bytes -= cache.blocks.pop_lru().map_or(0, |(_, evicted)| evicted.len());
+        }
+    }
+
+    /// How many blocks the cache holds, and their bytes.
+    pub fn cached(&self) -> (usize, usize) {
+        let cache = self.cache.lock();
+        (cache.blocks.len(), cache.bytes)
+    }
+
+    /// A block's bytes, or `None` if its frame no longer reads back.
+    pub fn bytes(&self, block: &BlockKey, location: &Location) -> Result<Option<Arc<Vec<u8>>>> {
+        let cached = self.cache.lock().blocks.get(&block.id).cloned();
+        match cached {
+            Some(bytes) => Ok(Some(bytes)),
+            None => Ok(self.read_back(block, location)?.map(Arc::new)),
+        }
+    }
+
+    /// As `bytes`, for a reader that may come back for more of a large block.
+    pub fn serve(&self, block: &BlockKey, location: &Location) -> Result<Option<Arc<Vec<u8>>>> {
+        let bytes = self.bytes(block, location)?;
+        if let Some(bytes) = bytes.as_ref().filter(|bytes| bytes.len() > SLICE_BYTES) {
+            self.remember(block.id, bytes.clone());
+        }
+        Ok(bytes)
+    }
+
+    /// Up to `length` bytes of a block from `offset` on. The slice at 0 reads and checks the whole
+    /// frame. Later ones come from the cache, or by position if the block is too large for that.
+    pub fn slice(
+        &self,
+        block: &BlockKey,
+        location: &Location,
+        offset: u64,
+        length: usize,
+    ) -> Result<Option<Vec<u8>>> {
+        let start = offset.min(location.length);
+        let end = location.length.min(start + length as u64);
+        if start == 0 || location.length <= CACHE_BYTES as u64 {
+            return Ok(self
+                .serve(block, location)?
+                .and_then(|bytes| bytes.get(start as usize..end as usize).map(Vec::from)));
+        }
+        let mut slice = vec![0; (end - start) as usize];
+        self.handle(location.file)?
+            .read_at(location.offset + size_of::<u64>() as u64 + start, &mut slice)?;
+        Ok(Some(slice))
+    }
+
+    /// As `bytes`, decoded.
+    pub fn block(&self, block: &BlockKey, location: &Location) -> Result<Option<CheckedBlock>> {
+        Ok(self.bytes(block, location)?.and_then(|bytes| CheckedBlock::decode(bytes).ok()))
+    }
+
+    /// Reads a block from its file, past the cache. A missing file, a short one and a wrong
+    /// checksum give `None`. Any other failure may pass, so it says nothing about the frame.
+    pub fn read_back(&self, block: &BlockKey, location: &Location) -> Result<Option<Vec<u8>>> {
+        let frame = self
+            .handle(location.file)
+            .and_then(|file| read_frame(&file, location.offset, location.length));
+        let bytes = match frame {
+            Err(StorageError::Io { cause, .. })
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) =>
+            {
+                None
+            }
+            frame => frame?,
+        };
+        let id = |bytes: &Vec<u8>| Some(hash(Domain::Block, bytes.get(..HEADER_BYTES)?).0);
+        let bytes = bytes.filter(|bytes| id(bytes) == Some(block.id.0));
+        if bytes.is_none() && self.unreadable.lock().insert(*block) {
+            let path = self.dir.path(segment_name(location.file));
+            log::warn!(
+                "{block} no longer reads back from {} at offset {}",
+                path.display(),
+                location.offset
+            );
+        }
+        Ok(bytes)
+    }
+
+    /// The blocks whose frames were found damaged since the start, and not supplied again.
+    pub fn unreadable(&self) -> Vec<BlockKey> {
+        self.unreadable.lock().iter().copied().collect()
+    }
+
+    /// The block has a good frame again, or is no longer stored.
+    pub(in crate::store) fn clear_unreadable(&self, block: &BlockKey) {
+        self.unreadable.lock().remove(block);
+    }
+
+    fn handle(&self, file: u32) -> Result<Arc<Handle>> {
+        let open = self.handles.lock().get(&file).cloned();
+        if let Some(handle) = open {
+            return Ok(handle);
+        }
+        let handle = Arc::new(self.dir.open(segment_name(file), Mode::Read)?);
+        self.handles.lock().put(file, handle.clone());
+        Ok(handle)
+    }
+}

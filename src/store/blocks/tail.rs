@@ -1,0 +1,164 @@
+//! The block files past the cursor: frames whose commits a crash took, and what it tore.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use super::frame::{
+    BLOCKS_DIR, Cursor, Location, SEGMENT_HEADER_BYTES, SegmentHeader, SyncedFrame, segment_header,
+    segment_name, segment_numbers,
+};
+use super::scan::{Found, Scan};
+use super::writer::BlockWriter;
+use crate::disk::{Dir, Mode, Note, Op, Site};
+use crate::error::{Result, StorageError};
+use crate::protocol::ChainId;
+
+/// Damage that a [`Tail`] came across.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Mend {
+    /// A segment lost its header.
+    Header { file: u32 },
+    /// A segment ends in something that is no frame.
+    Truncate { at: Cursor, bytes: u64 },
+    /// Good frames follow, so the damage stays where it is.
+    Skip { at: Cursor, bytes: u64 },
+}
+
+impl fmt::Display for Mend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header { file } => write!(f, "{} had lost its header", segment_name(*file)),
+            Self::Truncate { at, bytes } | Self::Skip { at, bytes } => {
+                let name = segment_name(at.file);
+                write!(f, "{name} had {bytes} bytes at offset {} that are no frame", at.offset)
+            }
+        }
+    }
+}
+
+/// Reads every frame from a cursor to the end of the last segment. It writes only in `mend`.
+pub struct Tail {
+    dir: Dir,
+    chain_id: ChainId,
+    unread: VecDeque<Cursor>,
+    scan: Option<(u32, Scan)>,
+    last_file: u32,
+    total_bytes: u64,
+    finished_bytes: u64,
+    mends: Vec<Mend>,
+}
+
+impl Tail {
+    /// Checks and syncs the segments from `cursor` on, before any frame of theirs is read.
+    pub fn open(dir: &Dir, chain_id: ChainId, cursor: Cursor) -> Result<Self> {
+        let mut files = segment_numbers(dir)?;
+        files.retain(|&file| file >= cursor.file);
+        let (mut unread, mut mends, mut total_bytes) = (VecDeque::new(), vec![], 0);
+        let mut cursor_file_bytes = 0;
+        for &file in &files {
+            let segment = dir.open(segment_name(file), Mode::Read)?;
+            segment.distrust_cache()?;
+            if SegmentHeader::check(&segment, &chain_id)? == SegmentHeader::Lost {
+                mends.push(Mend::Header { file });
+            }
+            let length = segment.length()?;
+            let mut offset = SEGMENT_HEADER_BYTES;
+            if file == cursor.file {
+                (offset, cursor_file_bytes) = (cursor.offset.max(offset), length);
+            }
+            unread.push_back(Cursor { file, offset });
+            total_bytes += length;
+        }
+        if cursor_file_bytes < cursor.offset {
+            return Err(StorageError::Refused(format!(
+                "{} has {cursor_file_bytes} bytes, but chain.redb has indexed it up to {}. Put back \
+                 the whole file, or run `ting reindex` to go on from the blocks that are left",
+                dir.path(segment_name(cursor.file)).display(),
+                cursor.offset
+            )));
+        }
+        dir.sync_dir(BLOCKS_DIR, Site::OpeningDirectory)?;
+        let last_file = files.last().copied().unwrap_or(cursor.file);
+        Ok(Self {
+            dir: dir.clone(),
+            chain_id,
+            unread,
+            scan: None,
+            last_file,
+            total_bytes,
+            finished_bytes: 0,
+            mends,
+        })
+    }
+
+    /// Bytes passed so far, and in all.
+    pub fn progress(&self) -> (u64, u64) {
+        let offset = self.scan.as_ref().map_or(0, |(_, scan)| scan.offset());
+        (self.finished_bytes + offset, self.total_bytes)
+    }
+
+    /// The next good frame and its block.
+    pub fn next_frame(&mut self) -> Result<Option<(SyncedFrame, Vec<u8>)>> {
+        loop {
+            let Some((file, scan)) = &mut self.scan else {
+                let Some(start) = self.unread.pop_front() else { return Ok(None) };
+                let segment = self.dir.open(segment_name(start.file), Mode::Read)?;
+                self.scan = Some((start.file, Scan::new(segment, self.chain_id, start.offset)?));
+                continue;
+            };
+            let file = *file;
+            match scan.read_next()? {
+                Some(Found::Frame { offset, block }) => {
+                    let location = Location { file, offset, length: block.len() as u64 };
+                    return Ok(Some((SyncedFrame(location), block)));
+                }
+                Some(Found::Damage { offset, length: bytes, tail }) => {
+                    let at = Cursor { file, offset };
+                    self.mends.push(if tail {
+                        Mend::Truncate { at, bytes }
+                    } else {
+                        Mend::Skip { at, bytes }
+                    });
+                }
+                None => {
+                    self.finished_bytes += scan.offset();
+                    self.scan = None;
+                }
+            }
+        }
+    }
+
+    /// The damage found so far.
+    pub fn damage(&self) -> &[Mend] {
+        &self.mends
+    }
+
+    /// Reads to the end, mends what can be, durably, and opens the last segment for appending.
+    /// The frames are then still to be read.
+    pub fn mend(&self, segment_bytes: u64) -> Result<(BlockWriter, Vec<Mend>)> {
+        let (dir, unread, mends) = (self.dir.clone(), self.unread.clone(), self.mends.clone());
+        let mut ahead = Self { dir, unread, mends, scan: None, ..*self };
+        while ahead.next_frame()?.is_some() {}
+        for mend in &ahead.mends {
+            let segment = match *mend {
+                Mend::Header { file } => {
+                    let segment = self.dir.open(segment_name(file), Mode::Write)?;
+                    segment.write_at(0, &segment_header(&self.chain_id))?;
+                    segment
+                }
+                Mend::Truncate { at, .. } => {
+                    let segment = self.dir.open(segment_name(at.file), Mode::Write)?;
+                    segment.set_length(at.offset)?;
+                    segment.note(Op::Truncate, |note| Note { offset: Some(at.offset), ..note });
+                    segment
+                }
+                Mend::Skip { .. } => continue,
+            };
+            segment.sync(Site::Mended)?;
+        }
+        Ok((
+            BlockWriter::resume(ahead.dir, self.chain_id, segment_bytes, self.last_file)?,
+            ahead.mends,
+        ))
+    }
+}

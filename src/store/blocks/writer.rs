@@ -1,0 +1,103 @@
+//! Appending frames: the first half of the order of writes. `commit.rs` is the second.
+//!
+//! 1. A frame is synced before anything may refer to it. So is the name of a new segment.
+//! 2. A segment is synced before the next is begun, so only the last can be torn.
+//! 3. Nothing is retried. After a failure nobody knows what the disk holds; recovery finds out.
+
+use std::sync::Arc;
+
+use super::frame::{
+    BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_HEADER_BYTES, SyncedFrame,
+    push_frame, segment_header, segment_name,
+};
+use crate::disk::{Dir, Handle, Mode, Note, Op, Site};
+use crate::error::Result;
+use crate::protocol::{BlockId, ChainId};
+
+/// Small frames are gathered into writes of about this size.
+const WRITE_BYTES: usize = 1 << 20;
+
+/// A block to append.
+#[derive(Debug, Clone)]
+pub struct Append {
+    pub id: BlockId,
+    pub bytes: Arc<Vec<u8>>,
+}
+
+/// The `blockfile` role: the open end of the block files.
+pub struct BlockWriter {
+    dir: Dir,
+    chain_id: ChainId,
+    segment_bytes: u64,
+    segment: Handle,
+    end: Cursor,
+}
+
+impl BlockWriter {
+    /// Continues after the last byte of segment `file`.
+    pub(super) fn resume(
+        dir: Dir,
+        chain_id: ChainId,
+        segment_bytes: u64,
+        file: u32,
+    ) -> Result<Self> {
+        let segment = dir.open(segment_name(file), Mode::Write)?;
+        let end = Cursor { file, offset: segment.length()? };
+        Ok(Self { dir, chain_id, segment_bytes, segment, end })
+    }
+
+    /// Begins segment `file`.
+    pub fn begin(dir: Dir, chain_id: ChainId, segment_bytes: u64, file: u32) -> Result<Self> {
+        let segment = dir.open(segment_name(file), Mode::Create)?;
+        segment.write_at(0, &segment_header(&chain_id))?;
+        dir.sync_dir(BLOCKS_DIR, Site::NewSegment)?;
+        let end = Cursor { file, offset: SEGMENT_HEADER_BYTES };
+        Ok(Self { dir, chain_id, segment_bytes, segment, end })
+    }
+
+    /// Appends the blocks under one sync. A failure takes the writer with it.
+    pub fn append(mut self, blocks: &[Append]) -> Result<(Self, Vec<SyncedFrame>)> {
+        let mut locations = Vec::with_capacity(blocks.len());
+        let mut unwritten = vec![];
+        for block in blocks {
+            let length = block.bytes.len() as u64;
+            // An empty segment takes a frame of any size, which is then alone in it.
+            let fits = self.end.offset + length + FRAME_OVERHEAD_BYTES <= self.segment_bytes;
+            if !fits && self.end.offset > SEGMENT_HEADER_BYTES {
+                self.write(&mut unwritten)?;
+                self.segment.sync(Site::FullSegment)?;
+                self = Self::begin(self.dir, self.chain_id, self.segment_bytes, self.end.file + 1)?;
+            }
+            let location = Location { file: self.end.file, offset: self.end.offset, length };
+            self.end = location.end();
+            unwritten.push((block, location));
+            locations.push(location);
+            if self.end.offset - unwritten[0].1.offset >= WRITE_BYTES as u64 {
+                self.write(&mut unwritten)?;
+            }
+        }
+        self.write(&mut unwritten)?;
+        self.segment.sync(Site::Frames)?;
+        Ok((self, locations.into_iter().map(SyncedFrame).collect()))
+    }
+
+    /// Writes neighbouring frames in one call.
+    fn write(&self, frames: &mut Vec<(&Append, Location)>) -> Result<()> {
+        let Some(&(_, first)) = frames.first() else { return Ok(()) };
+        let mut bytes = Vec::with_capacity((self.end.offset - first.offset) as usize);
+        for (block, _) in frames.iter() {
+            push_frame(&mut bytes, &block.bytes);
+        }
+        self.segment.write_at(first.offset, &bytes)?;
+        for (block, at) in frames.drain(..) {
+            let (offset, length) = (Some(at.offset), Some(at.length + FRAME_OVERHEAD_BYTES));
+            self.segment.note(Op::Write, |note| Note {
+                offset,
+                length,
+                block: Some(block.id),
+                ..note
+            });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Commits: the second half of the order of writes. `blocks/writer.rs` is the first.
+//!
+//! 1. A step refers only to frames that are synced: it can hold no other kind.
+//! 2. Every commit is a whole, consistent state, so a crash may fall back to any forced one.
+//! 3. A commit that is not forced can be lost, because recovery repeats it from its frames.
+//!    [`Forcing::reason`] alone decides which are forced.
+//! 4. Nothing is retried. After a failure the store takes no more commits; recovery decides.
+
+use std::time::Duration;
+
+use super::blocks::{Cursor, segment_name};
+use super::open::Options;
+use super::rows::Metadata;
+use super::step::{Step, Unusable};
+use super::view::Reader;
+use super::write;
+use crate::disk::{Dir, Note, Op};
+use crate::error::{Result, StorageError};
+
+/// The most work that a crash may leave to be done again.
+const RECOVERY_BUDGET: Duration = Duration::from_secs(8);
+
+/// Why a commit is forced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    FirstCommit,
+    FirstBlock,
+    NewSegment,
+    Interval,
+    RecoveryBudget,
+    Opening,
+    Operator,
+    LowDisk,
+    Backup,
+    Shutdown,
+}
+
+impl Reason {
+    /// As the durability log spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FirstCommit => "first_commit",
+            Self::FirstBlock => "first_block",
+            Self::NewSegment => "new_segment",
+            Self::Interval => "interval",
+            Self::RecoveryBudget => "recovery_budget",
+            Self::Opening => "opening",
+            Self::Operator => "operator",
+            Self::LowDisk => "low_disk",
+            Self::Backup => "backup",
+            Self::Shutdown => "shutdown",
+        }
+    }
+}
+
+/// What has and has not been forced since the store opened. Times are the disk's uptime.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Forcing {
+    pub committed: bool,
+    pub stored_a_block: bool,
+    pub forced_at: Duration,
+    pub forced_height: u64,
+    pub forced_segment: u32,
+    pub unforced_commits: u64,
+    /// How long the unforced steps took.
+    pub unforced_work: Duration,
+}
+
+impl Forcing {
+    /// Whether the next commit must be forced. `frames` is where those that it indexes end.
+    pub fn reason(
+        &self,
+        frames: Option<Cursor>,
+        now: Duration,
+        interval: Duration,
+    ) -> Option<Reason> {
+        match frames {
+            Some(_) if !self.stored_a_block => Some(Reason::FirstBlock),
+            Some(end) if end.file > self.forced_segment => Some(Reason::NewSegment),
+            _ if !self.committed => Some(Reason::FirstCommit),
+            _ if now >= self.forced_at + interval => Some(Reason::Interval),
+            _ if self.unforced_work >= RECOVERY_BUDGET => Some(Reason::RecoveryBudget),
+            _ => None,
+        }
+    }
+}
+
+/// The writing end of a database.
+pub struct Store {
+    pub(super) dir: Dir,
+    pub(super) options: Options,
+    pub(super) reader: Reader,
+    pub(super) metadata: Metadata,
+    /// The end of the furthest frame indexed. Only during recovery is the cursor behind it.
+    pub(super) indexed: Cursor,
+    pub(super) forcing: Forcing,
+    pub(super) failed: bool,
+}
+
+impl Store {
+    /// Carries out a step in one transaction. `began` is when the work on it began, and
+    /// `demanded` a reason of the caller's to force it.
+    pub fn commit(
+        &mut self,
+        step: &Step,
+        began: Duration,
+        demanded: Option<Reason>,
+    ) -> Result<Result<(), Unusable>> {
+        if std::mem::replace(&mut self.failed, true) {
+            return Err(StorageError::Database("an earlier commit failed".into()));
+        }
+        let frames = step.frames.values().map(|frame| frame.location().end()).max();
+        let indexed = self.indexed.max(frames.unwrap_or(self.indexed));
+        let cursor = indexed.min(step.unindexed.unwrap_or(indexed));
+
+        let transaction = self.reader.engine.begin()?;
+        let metadata = match write::step(self, &transaction, step, cursor)? {
+            Ok(metadata) => metadata,
+            Err(unusable) => {
+                transaction.abort()?;
+                self.failed = false;
+                return Ok(Err(unusable));
+            }
+        };
+        let now = self.dir.uptime();
+        self.forcing.unforced_work += now.saturating_sub(began);
+        let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
+        transaction.commit(reason.is_some())?;
+
+        self.forcing.committed = true;
+        self.forcing.stored_a_block |= frames.is_some();
+        self.forcing.unforced_commits += 1;
+        if reason.is_some() {
+            self.forcing = Forcing {
+                forced_at: now,
+                forced_height: metadata.tip.height,
+                forced_segment: indexed.file,
+                unforced_commits: 0,
+                unforced_work: Duration::ZERO,
+                ..self.forcing
+            };
+        }
+        self.dir.note(|| Note {
+            offset: Some(indexed.offset),
+            block: Some(metadata.tip.id),
+            forced: Some(reason.is_some()),
+            reason: reason.map(|reason| reason.name().into()),
+            ..Note::on(Op::Commit, segment_name(indexed.file))
+        });
+        step.frames.keys().for_each(|block| self.reader.blocks.clear_unreadable(block));
+        (self.metadata, self.indexed, self.failed) = (metadata, indexed, false);
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,70 @@
+//! The only code that touches redb. Above it there are tables of bytes.
+
+mod backend;
+mod fault;
+mod read;
+mod table;
+mod write;
+
+pub(super) use backend::Backend;
+use fault::guard;
+pub use fault::panic_is_expected;
+pub(super) use read::{Flow, Read, Snapshot};
+use redb::{Database, ReadableDatabase, TableHandle};
+pub use table::{Table, TableSize};
+pub(super) use write::{Tables, Transaction};
+
+use crate::error::Result;
+
+/// An open database.
+pub(super) struct Engine(Database);
+
+impl Engine {
+    /// Opens the database in `backend`, or makes one if that is empty.
+    pub fn open(backend: Backend, cache_bytes: usize, check_pages: bool) -> Result<Self> {
+        let mut builder = Database::builder();
+        builder.set_cache_size(cache_bytes).set_check_integrity_on_open(check_pages);
+        builder.set_repair_callback(|repair| {
+            log::warn!(
+                "scanning the whole database to repair it: {:.0}%",
+                repair.progress() * 100.0
+            );
+        });
+        guard(|| Ok(Self(builder.create_with_backend(backend)?)))
+    }
+
+    /// The last commit.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        guard(|| Ok(Snapshot::new(self.0.begin_read()?)))
+    }
+
+    /// The one place where a write transaction begins.
+    pub fn begin(&self) -> Result<Transaction> {
+        guard(|| {
+            let mut transaction = self.0.begin_write()?;
+            // One forced commit without this would mean a scan of the whole file after a crash.
+            transaction.set_quick_repair(true);
+            Ok(Transaction(transaction))
+        })
+    }
+
+    /// Those of our tables that the database lacks.
+    pub fn missing_tables(&self) -> Result<Vec<Table>> {
+        guard(|| {
+            let present: Vec<_> = self.0.begin_read()?.list_tables()?.collect();
+            let missing =
+                |table: &Table| present.iter().all(|handle| handle.name() != table.name());
+            Ok(Table::ALL.into_iter().filter(missing).collect())
+        })
+    }
+
+    /// Packs the pages and gives the free ones back to the file system, in durable commits.
+    pub fn compact(&mut self) -> Result<()> {
+        guard(|| Ok(self.0.compact(redb::CompactionMode::Maximum).map(drop)?))
+    }
+
+    /// Closes the database, which makes its last commit durable.
+    pub fn close(self) -> Result<()> {
+        guard(|| Ok(self.0.close()?))
+    }
+}

@@ -1,0 +1,116 @@
+//! Reading rows, from a commit or from inside a transaction.
+
+use std::ops::ControlFlow;
+use std::sync::OnceLock;
+
+use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
+
+use super::fault::{Fault, guard, ours};
+use super::table::{Bytes, Table, TableSize};
+use crate::error::Result;
+
+/// Whether a scan goes on.
+pub type Flow = Result<ControlFlow<()>>;
+
+/// Callbacks see redb's own pages, so nothing is copied that is not wanted.
+pub trait Read {
+    /// What `decode` makes of a row's value, or `None` if there is no such row.
+    fn get<T>(
+        &self,
+        table: Table,
+        key: &[u8],
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>>;
+
+    /// Visits, in order, the rows whose keys begin with `prefix` and are not below `from`.
+    fn scan(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        from: &[u8],
+        visit: impl FnMut(&[u8], &[u8]) -> Flow,
+    ) -> Result<()>;
+}
+
+pub(super) fn get<T>(
+    table: &impl ReadableTable<Bytes, Bytes>,
+    key: &[u8],
+    decode: impl FnOnce(&[u8]) -> Result<T>,
+) -> Result<Option<T>, Fault> {
+    ours(table.get(key)?.map(|value| decode(value.value())).transpose())
+}
+
+pub(super) fn scan(
+    table: &impl ReadableTable<Bytes, Bytes>,
+    prefix: &[u8],
+    from: &[u8],
+    mut visit: impl FnMut(&[u8], &[u8]) -> Flow,
+) -> Result<(), Fault> {
+    for row in table.range(from.max(prefix)..)? {
+        let (key, value) = row?;
+        if !key.value().starts_with(prefix) || ours(visit(key.value(), value.value()))?.is_break() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// One commit. Each table opens once, when first needed.
+pub struct Snapshot {
+    tables: [OnceLock<ReadOnlyTable<Bytes, Bytes>>; Table::ALL.len()],
+    transaction: ReadTransaction,
+}
+
+impl Snapshot {
+    pub(super) fn new(transaction: ReadTransaction) -> Self {
+        Self { tables: Default::default(), transaction }
+    }
+
+    fn table(&self, table: Table) -> Result<&ReadOnlyTable<Bytes, Bytes>, Fault> {
+        let cell = &self.tables[table as usize];
+        match cell.get() {
+            Some(open) => Ok(open),
+            None => {
+                let open = self.transaction.open_table(table.definition())?;
+                Ok(cell.get_or_init(|| open))
+            }
+        }
+    }
+
+    /// From a stored counter.
+    pub fn rows(&self, table: Table) -> Result<u64> {
+        guard(|| Ok(self.table(table)?.len()?))
+    }
+
+    /// Reads every page of the table.
+    pub fn size(&self, table: Table) -> Result<TableSize> {
+        let stats = guard(|| Ok(self.table(table)?.stats()?))?;
+        Ok(TableSize {
+            name: table.name().into(),
+            rows: self.rows(table)?,
+            stored_bytes: stats.stored_bytes(),
+            disk_bytes: stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes(),
+        })
+    }
+}
+
+impl Read for Snapshot {
+    fn get<T>(
+        &self,
+        table: Table,
+        key: &[u8],
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        guard(|| get(self.table(table)?, key, decode))
+    }
+
+    fn scan(
+        &self,
+        table: Table,
+        prefix: &[u8],
+        from: &[u8],
+        visit: impl FnMut(&[u8], &[u8]) -> Flow,
+    ) -> Result<()> {
+        guard(|| scan(self.table(table)?, prefix, from, visit))
+    }
+}

@@ -1,0 +1,157 @@
+//! The rows that say where transactions and events are. All that they say is in their keys.
+//!
+//! ```text
+//! transaction_occurrences   TxId ‖ place
+//! program_events            ContractId ‖ place ‖ index u32
+//! program_event_topics      ContractId ‖ topic ‖ place ‖ index u32
+//! place                     height u64 ‖ BlockId ‖ position u32, big-endian
+//! ```
+
+use std::ops::ControlFlow;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use super::engine::{Flow, Read, Table, Tables};
+use super::rows::{BlockKey, concat, damaged};
+use super::view::View;
+use crate::error::Result;
+use crate::protocol::{CheckedBlock, ContractId, Hash, TxId};
+
+/// An event's place in the chain, or with `index` 0 a transaction's.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
+)]
+pub struct Place {
+    pub block: BlockKey,
+    /// Of the transaction in its block.
+    pub position: u32,
+    /// Of the event in its transaction.
+    pub index: u32,
+}
+
+impl Place {
+    fn to_bytes(self) -> [u8; 48] {
+        concat(&[&self.block.to_bytes(), &self.position.to_be_bytes(), &self.index.to_be_bytes()])
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (block, rest) = BlockKey::split(bytes)?;
+        let (position, rest) = rest.split_first_chunk()?;
+        let index = if rest.is_empty() { 0 } else { u32::from_be_bytes(rest.try_into().ok()?) };
+        Some(Self { block, position: u32::from_be_bytes(*position), index })
+    }
+}
+
+/// What to look for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Transaction(TxId),
+    Events(ContractId, Option<Hash>),
+}
+
+/// The history rows of some blocks.
+#[derive(Default)]
+pub struct History {
+    occurrences: Vec<[u8; 76]>,
+    events: Vec<[u8; 80]>,
+    topics: Vec<[u8; 112]>,
+}
+
+impl History {
+    /// Each table, and where in its keys the block is.
+    pub(super) const TABLES: [(Table, usize); 3] = [
+        (Table::TransactionOccurrences, 32),
+        (Table::ProgramEvents, 32),
+        (Table::ProgramEventTopics, 64),
+    ];
+
+    pub fn add(&mut self, block: &CheckedBlock) {
+        let key = BlockKey::of(&block.header, block.id());
+        for ((id, receipt), position) in
+            block.transaction_ids().iter().zip(&block.receipts).zip(0..)
+        {
+            let place = |index| Place { block: key, position, index }.to_bytes();
+            self.occurrences.push(concat(&[&id.0, &place(0)[..44]]));
+            for (event, index) in receipt.events.iter().zip(0..) {
+                self.events.push(concat(&[&event.program.0, &place(index)]));
+                if let Some(topic) = event.topic() {
+                    self.topics.push(concat(&[&event.program.0, &topic.0, &place(index)]));
+                }
+            }
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of_val(&self.occurrences[..])
+            + size_of_val(&self.events[..])
+            + size_of_val(&self.topics[..])
+    }
+
+    /// Each table's keys, in order.
+    pub(super) fn keys(&self) -> impl Iterator<Item = (Table, Vec<&[u8]>)> {
+        fn sorted<const N: usize>(keys: &[[u8; N]]) -> Vec<&[u8]> {
+            let mut keys: Vec<_> = keys.iter().map(|key| &key[..]).collect();
+            keys.sort_unstable();
+            keys
+        }
+        let keys = [sorted(&self.occurrences), sorted(&self.events), sorted(&self.topics)];
+        Self::TABLES.into_iter().map(|(table, _)| table).zip(keys)
+    }
+
+    pub(super) fn write(&self, tables: &mut Tables<'_>) -> Result<()> {
+        for (table, keys) in self.keys() {
+            if table == Table::TransactionOccurrences {
+                // Ids are scattered, so there are no runs for `insert_sorted` to find.
+                keys.into_iter().try_for_each(|key| tables.insert(table, key, &[]))?;
+            } else {
+                tables.insert_sorted(table, keys.into_iter().map(|key| (key, [])))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, tables: &mut Tables<'_>) -> Result<()> {
+        self.keys().try_for_each(|(table, keys)| {
+            keys.into_iter().try_for_each(|key| tables.remove(table, key))
+        })
+    }
+
+    /// Removes a block's rows without its body, which takes a scan of all three tables.
+    pub(super) fn remove_unknown(tables: &mut Tables<'_>, block: &BlockKey) -> Result<()> {
+        let block = block.to_bytes();
+        Self::TABLES.into_iter().try_for_each(|(table, at)| {
+            tables.remove_where(table, |key| {
+                key.get(at..).is_some_and(|rest| rest.starts_with(&block))
+            })
+        })
+    }
+}
+
+impl View {
+    /// Visits the canonical places of `subject`, in order, from `from` on.
+    pub fn places(
+        &self,
+        subject: &Subject,
+        from: &Place,
+        mut visit: impl FnMut(Place) -> Flow,
+    ) -> Result<()> {
+        let (table, prefix, place_bytes) = match subject {
+            Subject::Transaction(id) => (Table::TransactionOccurrences, id.0.to_vec(), 44),
+            Subject::Events(program, None) => (Table::ProgramEvents, program.0.to_vec(), 48),
+            Subject::Events(program, Some(topic)) => {
+                (Table::ProgramEventTopics, [program.0, topic.0].concat(), 48)
+            }
+        };
+        let from = [&prefix, &from.to_bytes()[..place_bytes]].concat();
+        let mut last: Option<(BlockKey, bool)> = None;
+        self.snapshot.scan(table, &prefix, &from, |key, _| {
+            let place = Place::from_bytes(&key[prefix.len()..])
+                .ok_or_else(|| damaged(table, key, "is malformed"))?;
+            let canonical = match last {
+                Some((block, canonical)) if block == place.block => canonical,
+                _ => last.insert((place.block, self.is_canonical(&place.block)?)).1,
+            };
+            if canonical { visit(place) } else { Ok(ControlFlow::Continue(())) }
+        })
+    }
+}

@@ -1,0 +1,282 @@
+//! Creating, opening and closing a database.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::SyncedFrame;
+use super::blocks::{BlockReader, Cursor, Location, SEGMENT_HEADER_BYTES, segment_name};
+use super::commit::{Forcing, Reason, Store};
+use super::engine::{Backend, Engine, Read, Table};
+use super::history::History;
+use super::rows::{
+    BlockKey, CHAIN_ID_KEY, FORMAT_KEY, Fills, HeaderRow, Metadata, STATE_KEY, Status, damaged,
+    seal,
+};
+use super::step::{Action, Executed, Step};
+use super::view::{Reader, required};
+use crate::disk::{Dir, Handle, Mode, Note, Op};
+use crate::error::{Result, StorageError};
+use crate::execute::Effects;
+use crate::protocol::{ChainId, EMPTY_BLOCK_BYTES, Hash, Header, Limits, Work};
+
+pub const DATABASE_FILE: &str = "chain.redb";
+
+/// The storage format that this release reads and writes.
+pub const FORMAT: u32 = 1;
+
+/// The genesis block's frame is always the first.
+const GENESIS_FRAME: Location =
+    Location { file: 0, offset: SEGMENT_HEADER_BYTES, length: EMPTY_BLOCK_BYTES };
+
+/// A store has no globals: a replay or a reindex runs a second one beside the node's.
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The database's name in the data directory.
+    pub file: String,
+    /// Shared between redb's cache and the rows and values of a step.
+    pub cache_bytes: usize,
+    pub commit_interval: Duration,
+    /// How many threads may help the committing one.
+    pub helpers: usize,
+}
+
+impl Options {
+    /// What a step may hold in memory.
+    pub fn step_bytes(&self) -> usize {
+        self.cache_bytes - self.page_cache_bytes()
+    }
+
+    fn page_cache_bytes(&self) -> usize {
+        self.cache_bytes / 2
+    }
+}
+
+/// The name of a file that exists while a database is open, and so after a crash or a failure.
+fn marker(database: &str) -> String {
+    format!("{database}.open")
+}
+
+impl Store {
+    /// Makes a database that holds the genesis block, whose frame the caller has synced. It is
+    /// built under another name, because redb cannot open a file whose creation was cut short.
+    pub fn create(
+        dir: &Dir,
+        options: &Options,
+        genesis: Header,
+        limits: Limits,
+        effects: Effects,
+    ) -> Result<()> {
+        let beside = format!("{}.new", options.file);
+        let backend = Backend::writing(dir.open(&beside, Mode::Create)?);
+        let engine = Engine::open(backend, options.page_cache_bytes(), false)?;
+        let key = BlockKey::of(&genesis, genesis.id());
+        let metadata = Metadata {
+            tip: key,
+            state_root: Hash::ZERO,
+            records: 0,
+            cursor: GENESIS_FRAME.start(),
+            undo_pruned: 0,
+            settled_height: 0,
+            moving_from: None,
+            reorganization: None,
+            fills: Fills::default(),
+        };
+        let transaction = engine.begin()?;
+        let mut tables = transaction.tables();
+        Table::ALL.into_iter().try_for_each(|table| tables.create(table))?;
+        tables.insert(Table::Metadata, FORMAT_KEY, &FORMAT.to_le_bytes())?;
+        tables.insert(Table::Metadata, CHAIN_ID_KEY, &genesis.chain_id.0)?;
+        drop(tables);
+        transaction.commit(false)?;
+
+        let blocks = Arc::new(BlockReader::new(dir.clone()));
+        let mut store =
+            Self::new(dir, options, Reader { engine: Arc::new(engine), blocks }, metadata);
+        let row =
+            HeaderRow { work: Work::of(&genesis.target), header: genesis, status: Status::Valid };
+        let executed =
+            Executed { blocks: vec![(key, limits)], effects, history: History::default() };
+        let step = Step {
+            frames: [(key, SyncedFrame(GENESIS_FRAME))].into(),
+            headers: [(key, row)].into(),
+            action: Action::Execute(Box::new(executed)),
+            ..Step::default()
+        };
+        store
+            .commit(&step, dir.uptime(), Some(Reason::Opening))?
+            .map_err(|unusable| unusable.cause)?;
+        // Genesis is never disconnected, so what it replaced is not kept.
+        let prune = Step { action: Action::Prune { height: 0 }, ..Step::default() };
+        store.commit(&prune, dir.uptime(), None)?.map_err(|unusable| unusable.cause)?;
+        store.close()?;
+        dir.rename(beside, &options.file)
+    }
+
+    /// Opens a database, which must be this chain's and of this format.
+    pub fn open(
+        dir: &Dir,
+        options: &Options,
+        chain_id: &ChainId,
+        blocks: Arc<BlockReader>,
+    ) -> Result<Self> {
+        let file = open_file(dir, options, Mode::Write)?;
+        match Self::closed_cleanly(dir, &options.file)? {
+            false => file.distrust_cache()?,
+            // Dropping a large database from the page cache is slow, so a clean close spares it.
+            true => drop(dir.open(marker(&options.file), Mode::Create)?),
+        }
+        let engine = Engine::open(Backend::writing(file), options.page_cache_bytes(), false)?;
+        let mut metadata = identify(&engine, dir, options, chain_id)?;
+        restore_tables(&engine, &mut metadata)?;
+        Ok(Self::new(dir, options, Reader { engine: Arc::new(engine), blocks }, metadata))
+    }
+
+    fn new(dir: &Dir, options: &Options, reader: Reader, metadata: Metadata) -> Self {
+        let Cursor { file, offset } = metadata.cursor;
+        dir.note(|| Note {
+            offset: Some(offset),
+            to: Some(options.file.clone()),
+            ..Note::on(Op::Open, segment_name(file))
+        });
+        let forcing = Forcing {
+            forced_at: dir.uptime(),
+            forced_height: metadata.tip.height,
+            forced_segment: file,
+            ..Forcing::default()
+        };
+        let (dir, options) = (dir.clone(), options.clone());
+        Self { dir, options, reader, indexed: metadata.cursor, metadata, forcing, failed: false }
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// As of the last commit.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    pub fn forcing(&self) -> Forcing {
+        self.forcing
+    }
+
+    /// Gives free space back. There must be no other [`Reader`].
+    pub fn compact(&mut self) -> Result<()> {
+        Arc::get_mut(&mut self.reader.engine).ok_or_else(in_use)?.compact()
+    }
+
+    /// Closes the database and checks that it closed. Every other [`Reader`] must be gone.
+    pub fn close(self) -> Result<()> {
+        Arc::into_inner(self.reader.engine).ok_or_else(in_use)?.close()?;
+        if self.failed { Ok(()) } else { self.dir.remove(marker(&self.options.file)) }
+    }
+
+    /// Removes a database that is not open, and whatever lies beside it under its name.
+    pub fn remove(dir: &Dir, file: &str) -> Result<()> {
+        [format!("{file}.new"), file.into(), marker(file)]
+            .into_iter()
+            .try_for_each(|name| dir.remove(name))
+    }
+
+    /// Whether a database that is not open now was closed without a failure.
+    pub fn closed_cleanly(dir: &Dir, file: &str) -> Result<bool> {
+        Ok(!dir.exists(marker(file))?)
+    }
+}
+
+impl Reader {
+    /// Opens a database without changing a byte of it. `check_pages` reads all of it first.
+    pub fn inspect(
+        dir: &Dir,
+        options: &Options,
+        chain_id: &ChainId,
+        check_pages: bool,
+    ) -> Result<Self> {
+        let backend = Backend::inspecting(open_file(dir, options, Mode::Read)?)?;
+        let engine = Engine::open(backend, options.page_cache_bytes(), check_pages)?;
+        identify(&engine, dir, options, chain_id)?;
+        Ok(Self { engine: Arc::new(engine), blocks: Arc::new(BlockReader::new(dir.clone())) })
+    }
+}
+
+fn in_use() -> StorageError {
+    StorageError::Database("it is still being read".into())
+}
+
+fn open_file(dir: &Dir, options: &Options, mode: Mode) -> Result<Handle> {
+    let damaged = |problem| {
+        StorageError::Damaged(format!("{} is {problem}", dir.path(&options.file).display()))
+    };
+    if !dir.exists(&options.file)? {
+        return Err(damaged("missing"));
+    }
+    let file = dir.open(&options.file, mode)?;
+    // The directory's lock is a file that someone may have deleted.
+    if !file.try_lock()? {
+        return Err(StorageError::Database("another process has it open".into()));
+    }
+    // redb would take an empty file for a new database.
+    if file.length()? == 0 { Err(damaged("empty")) } else { Ok(file) }
+}
+
+fn identify(engine: &Engine, dir: &Dir, options: &Options, chain_id: &ChainId) -> Result<Metadata> {
+    fn plain<const N: usize>(rows: &impl Read, key: &[u8]) -> Result<[u8; N]> {
+        let row = rows.get(Table::Metadata, key, |row| Ok(row.try_into().ok()))?;
+        row.flatten().ok_or_else(|| damaged(Table::Metadata, key, "is missing"))
+    }
+    let snapshot = engine.snapshot()?;
+    let refuse = |problem: String| {
+        Err(StorageError::Refused(format!(
+            "{} {problem}; nothing was changed",
+            dir.path(&options.file).display()
+        )))
+    };
+    let format = u32::from_le_bytes(plain(&snapshot, FORMAT_KEY)?);
+    if format != FORMAT {
+        return refuse(format!(
+            "has storage format {format}, and this release reads format {FORMAT}. Run the release that \
+             wrote it, or `ting reindex`"
+        ));
+    }
+    let stored = ChainId(plain(&snapshot, CHAIN_ID_KEY)?);
+    if stored != *chain_id {
+        return refuse(format!(
+            "belongs to chain {stored}, but genesis.json describes chain {chain_id}. Put back the files \
+             that belong together, or run `ting reindex`"
+        ));
+    }
+    required(&snapshot, Table::Metadata, STATE_KEY)
+}
+
+/// Makes those missing tables that can be filled again, and notes that they must be.
+fn restore_tables(engine: &Engine, metadata: &mut Metadata) -> Result<()> {
+    let missing = engine.missing_tables()?;
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let transaction = engine.begin()?;
+    let mut tables = transaction.tables();
+    for table in missing {
+        let fills = &mut metadata.fills;
+        match table {
+            Table::SideBlocks => fills.side_blocks = true,
+            Table::BlockLimits => fills.limits = true,
+            Table::TransactionOccurrences | Table::ProgramEvents | Table::ProgramEventTopics => {
+                fills.history = true
+            }
+            _ => {
+                return Err(StorageError::Damaged(format!(
+                    "chain.redb has no table {}",
+                    table.name()
+                )));
+            }
+        }
+        fills.next = BlockKey::default();
+        tables.create(table)?;
+    }
+    tables.insert(Table::Metadata, STATE_KEY, &seal(STATE_KEY, metadata))?;
+    drop(tables);
+    // If this is lost, the tables are missing again.
+    transaction.commit(false)
+}

@@ -1,0 +1,194 @@
+//! The rows that describe blocks and the chain, and the checksum that they carry.
+
+use std::fmt;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use serde::{Deserialize, Serialize};
+
+use super::blocks::Cursor;
+use super::engine::Table;
+use crate::error::{Result, StorageError};
+use crate::protocol::{BlockId, Hash, Header, Work, encode};
+
+/// The keys of `metadata`. The first two are plain bytes, so that any release can read them.
+pub(super) const FORMAT_KEY: &[u8] = b"format";
+pub(super) const CHAIN_ID_KEY: &[u8] = b"chain_id";
+pub(super) const STATE_KEY: &[u8] = b"state";
+
+/// A block, as every per-block table keys it: height first, so that new rows append.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    BorshSerialize,
+    BorshDeserialize,
+    Serialize,
+    Deserialize,
+)]
+pub struct BlockKey {
+    pub height: u64,
+    pub id: BlockId,
+}
+
+impl BlockKey {
+    pub(super) const BYTES: usize = 40;
+
+    /// Below every block at this height, and above all at lower ones.
+    pub fn first_at(height: u64) -> Self {
+        Self { height, id: BlockId::ZERO }
+    }
+
+    pub fn of(header: &Header, id: BlockId) -> Self {
+        Self { height: header.height, id }
+    }
+
+    pub fn parent_of(header: &Header) -> Self {
+        Self { height: header.height.wrapping_sub(1), id: header.parent }
+    }
+
+    pub(super) fn to_bytes(self) -> [u8; Self::BYTES] {
+        concat(&[&self.height.to_be_bytes(), &self.id.0])
+    }
+
+    /// The key that `bytes` begin with, and the rest of them.
+    pub(super) fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (height, rest) = bytes.split_first_chunk()?;
+        let (id, rest) = rest.split_first_chunk()?;
+        Some((Self { height: u64::from_be_bytes(*height), id: BlockId(*id) }, rest))
+    }
+}
+
+impl fmt::Display for BlockKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "block {} at height {}", self.id, self.height)
+    }
+}
+
+/// Joins the fields of a key of fixed length.
+pub(super) fn concat<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
+    let (mut key, mut at) = ([0; N], 0);
+    for field in fields {
+        key[at..][..field.len()].copy_from_slice(field);
+        at += field.len();
+    }
+    key
+}
+
+/// What the node holds of a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub enum Status {
+    /// Its body is in a block file, not yet executed.
+    Stored,
+    Valid,
+    /// Its own execution failed. That the blocks above it are invalid follows, and is not stored.
+    Failed,
+    /// Its header alone. Only the index has this status, never a row.
+    Header,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct HeaderRow {
+    pub header: Header,
+    pub status: Status,
+    /// Accumulated, from genesis.
+    pub work: Work,
+}
+
+/// Where the chain stands. Every commit writes it.
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Metadata {
+    pub tip: BlockKey,
+    pub state_root: Hash,
+    pub records: u64,
+    /// The end of the last indexed frame.
+    pub cursor: Cursor,
+    /// Canonical blocks up to this height have no undo data.
+    pub undo_pruned: u64,
+    pub settled_height: u64,
+    pub moving_from: Option<Origin>,
+    pub reorganization: Option<Reorganization>,
+    pub fills: Fills,
+}
+
+/// The tip that a move began from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Origin {
+    pub block: BlockKey,
+    /// Whether the move has disconnected a block.
+    pub disconnected: bool,
+}
+
+/// The report of the last reorganization.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize, Serialize, Deserialize,
+)]
+pub struct Reorganization {
+    pub replaced: u64,
+    pub fork_height: u64,
+    pub height: u64,
+    pub tip: BlockId,
+    /// Seconds since the Unix epoch.
+    pub time: u64,
+    pub deep: bool,
+}
+
+/// Tables that were found missing and are being filled again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct Fills {
+    pub side_blocks: bool,
+    pub history: bool,
+    pub limits: bool,
+    /// The first stored block that they have yet to cover.
+    pub next: BlockKey,
+}
+
+impl Fills {
+    pub fn any(&self) -> bool {
+        self.side_blocks || self.history || self.limits
+    }
+}
+
+pub(super) fn damaged(table: Table, key: &[u8], problem: &str) -> StorageError {
+    StorageError::Damaged(format!("row {} of {} {problem}", const_hex::encode(key), table.name()))
+}
+
+fn checksum(key: &[u8], payload: &[u8]) -> [u8; 4] {
+    let mut crc = crc32fast::Hasher::new();
+    crc.update(key);
+    crc.update(payload);
+    crc.finalize().to_le_bytes()
+}
+
+/// Appends a checksum of the key and the payload. redb checks none of its own on a read.
+pub(super) fn seal_bytes(key: &[u8], payload: &mut Vec<u8>) {
+    payload.extend_from_slice(&checksum(key, payload));
+}
+
+pub(super) fn seal(key: &[u8], value: &impl BorshSerialize) -> Vec<u8> {
+    let mut row = encode(value);
+    seal_bytes(key, &mut row);
+    row
+}
+
+/// Checks a sealed row and decodes its payload.
+pub(super) fn unseal_with<T>(
+    table: Table,
+    key: &[u8],
+    row: &[u8],
+    decode: impl FnOnce(&[u8]) -> Option<T>,
+) -> Result<T> {
+    let sound = row.split_last_chunk().filter(|(payload, found)| checksum(key, payload) == **found);
+    sound
+        .and_then(|(payload, _)| decode(payload))
+        .ok_or_else(|| damaged(table, key, "fails its checksum"))
+}
+
+pub(super) fn unseal<T: BorshDeserialize>(table: Table, key: &[u8], row: &[u8]) -> Result<T> {
+    unseal_with(table, key, row, |payload| T::try_from_slice(payload).ok())
+}

@@ -1,0 +1,250 @@
+//! Reading what is committed.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use borsh::BorshDeserialize;
+
+use super::blocks::{BlockReader, Location, SyncedFrame};
+use super::engine::{Engine, Flow, Read, Snapshot, Table, TableSize};
+use super::rows::{BlockKey, HeaderRow, Metadata, STATE_KEY, concat, damaged, unseal, unseal_with};
+use super::value::{Home, ValueRow};
+use crate::error::{Result, StorageError};
+use crate::protocol::{BlockId, CheckedBlock, Limits, RecordKey};
+use crate::tree::{Digest, Position, Row, Rows};
+use crate::vm::{Slice, State};
+
+/// Any thread's way to read a store.
+#[derive(Clone)]
+pub struct Reader {
+    pub(super) engine: Arc<Engine>,
+    pub blocks: Arc<BlockReader>,
+}
+
+impl Reader {
+    /// The last commit. While a view lives, the pages that later commits free cannot be used
+    /// again, so none is held across a wait.
+    pub fn view(&self) -> Result<View> {
+        let snapshot = self.engine.snapshot()?;
+        let metadata = required(&snapshot, Table::Metadata, STATE_KEY)?;
+        Ok(View { snapshot, metadata, blocks: self.blocks.clone() })
+    }
+}
+
+/// One commit, whole, whatever is committed later.
+pub struct View {
+    pub(super) snapshot: Snapshot,
+    pub metadata: Metadata,
+    pub blocks: Arc<BlockReader>,
+}
+
+pub(super) fn sealed<T: BorshDeserialize>(
+    rows: &impl Read,
+    table: Table,
+    key: &[u8],
+) -> Result<Option<T>> {
+    rows.get(table, key, |row| unseal(table, key, row))
+}
+
+/// A row that other rows promise. Its absence is damage, never an answer.
+pub(super) fn required<T: BorshDeserialize>(
+    rows: &impl Read,
+    table: Table,
+    key: &[u8],
+) -> Result<T> {
+    sealed(rows, table, key)?.ok_or_else(|| damaged(table, key, "is missing"))
+}
+
+impl View {
+    /// The canonical block at a height, unless that is above the tip.
+    pub fn canonical(&self, height: u64) -> Result<Option<BlockKey>> {
+        if height > self.metadata.tip.height {
+            return Ok(None);
+        }
+        Ok(Some(BlockKey {
+            height,
+            id: required(&self.snapshot, Table::Canonical, &height.to_be_bytes())?,
+        }))
+    }
+
+    /// The canonical block at a height that is known to have one.
+    pub fn canonical_at(&self, height: u64) -> Result<BlockKey> {
+        self.canonical(height)?
+            .ok_or_else(|| damaged(Table::Canonical, &height.to_be_bytes(), "is missing"))
+    }
+
+    pub fn is_canonical(&self, block: &BlockKey) -> Result<bool> {
+        Ok(self.canonical(block.height)? == Some(*block))
+    }
+
+    /// A stored block, by its id alone.
+    pub fn find(&self, id: &BlockId) -> Result<Option<BlockKey>> {
+        Ok(sealed(&self.snapshot, Table::BlockHeights, &id.0)?
+            .map(|height| BlockKey { height, id: *id }))
+    }
+
+    /// A block's row, if the block is stored.
+    pub fn stored(&self, block: &BlockKey) -> Result<Option<HeaderRow>> {
+        sealed(&self.snapshot, Table::Headers, &block.to_bytes())
+    }
+
+    /// The row of a block that is known to be stored.
+    pub fn header(&self, block: &BlockKey) -> Result<HeaderRow> {
+        required(&self.snapshot, Table::Headers, &block.to_bytes())
+    }
+
+    /// The frame of a block that is known to be stored. It was synced before it was indexed.
+    pub fn frame(&self, block: &BlockKey) -> Result<SyncedFrame> {
+        required::<Location>(&self.snapshot, Table::BlockLocations, &block.to_bytes())
+            .map(SyncedFrame)
+    }
+
+    /// The limits that a block was executed under, if it was.
+    pub fn limits(&self, block: &BlockKey) -> Result<Option<Limits>> {
+        sealed(&self.snapshot, Table::BlockLimits, &block.to_bytes())
+    }
+
+    /// The limits of a block that is known to be valid.
+    pub fn executed_limits(&self, block: &BlockKey) -> Result<Limits> {
+        required(&self.snapshot, Table::BlockLimits, &block.to_bytes())
+    }
+
+    /// A stored block's bytes. That its frame no longer reads back is an error here.
+    pub fn block_bytes(&self, block: &BlockKey) -> Result<Arc<Vec<u8>>> {
+        let location = self.frame(block)?.location();
+        self.blocks
+            .serve(block, &location)?
+            .ok_or(StorageError::Unreadable { block: block.to_string() })
+    }
+
+    /// As `block_bytes`, decoded.
+    pub fn block(&self, block: &BlockKey) -> Result<CheckedBlock> {
+        CheckedBlock::decode(self.block_bytes(block)?)
+            .map_err(|_| StorageError::Unreadable { block: block.to_string() })
+    }
+
+    /// Visits the stored blocks from `from` on, by height and then id.
+    pub fn headers(
+        &self,
+        from: &BlockKey,
+        mut visit: impl FnMut(BlockKey, HeaderRow) -> Flow,
+    ) -> Result<()> {
+        self.by_block(Table::Headers, from, &mut visit)
+    }
+
+    pub(super) fn by_block<T: BorshDeserialize>(
+        &self,
+        table: Table,
+        from: &BlockKey,
+        mut visit: impl FnMut(BlockKey, T) -> Flow,
+    ) -> Result<()> {
+        self.snapshot.scan(table, &[], &from.to_bytes(), |key, row| {
+            let value = unseal(table, key, row)?;
+            visit(BlockKey::split(key).ok_or_else(|| damaged(table, key, "is malformed"))?.0, value)
+        })
+    }
+
+    fn listed_blocks(&self, table: Table) -> Result<Vec<BlockKey>> {
+        let mut blocks = vec![];
+        self.by_block(table, &BlockKey::default(), |block, ()| {
+            blocks.push(block);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(blocks)
+    }
+
+    /// Every stored block off the canonical chain, by height.
+    pub fn side_blocks(&self) -> Result<Vec<BlockKey>> {
+        self.listed_blocks(Table::SideBlocks)
+    }
+
+    /// The disconnected blocks that have redo data.
+    pub fn redo_blocks(&self) -> Result<Vec<BlockKey>> {
+        self.listed_blocks(Table::RedoBlocks)
+    }
+
+    /// The blocks that the operator marked invalid.
+    pub fn marks(&self) -> Result<Vec<BlockId>> {
+        let mut marks = vec![];
+        self.snapshot.scan(Table::OperatorMarks, &[], &[], |key, row| {
+            marks.push(unseal_with(Table::OperatorMarks, key, row, |_| {
+                key.try_into().ok().map(BlockId)
+            })?);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(marks)
+    }
+
+    /// A range of the value that a canonical block replaced: `None` if it left the record alone,
+    /// `Some(None)` if the record was absent before it.
+    pub fn replaced(
+        &self,
+        block: &BlockKey,
+        key: &RecordKey,
+        range: Range<u64>,
+    ) -> Result<Option<Option<Slice>>> {
+        let key: [u8; 72] = concat(&[&block.to_bytes(), &key.0]);
+        Home { table: Table::BlockChanges, key: &key }.read(&self.snapshot, range)
+    }
+
+    /// Visits, in key order, each record that a canonical block changed, with the digest of the
+    /// value that it replaced.
+    pub fn replaced_digests(
+        &self,
+        block: &BlockKey,
+        mut visit: impl FnMut(RecordKey, Option<Digest>) -> Flow,
+    ) -> Result<()> {
+        let table = Table::BlockChanges;
+        self.snapshot.scan(table, &block.to_bytes(), &[], |key, row| {
+            let record = key[BlockKey::BYTES..]
+                .try_into()
+                .map_err(|_| damaged(table, key, "is malformed"))?;
+            let home = Home { table, key };
+            visit(RecordKey(record), home.digest(&self.snapshot, ValueRow::decode(home, row)?)?)
+        })
+    }
+
+    /// How many rows a table has.
+    pub fn rows(&self, table: Table) -> Result<u64> {
+        self.snapshot.rows(table)
+    }
+
+    /// Reads every page of a table to measure it.
+    pub fn size(&self, table: Table) -> Result<TableSize> {
+        self.snapshot.size(table)
+    }
+
+    /// Visits a table's rows as they are stored, from the key `from` on.
+    pub fn raw_rows(
+        &self,
+        table: Table,
+        from: &[u8],
+        visit: impl FnMut(&[u8], &[u8]) -> Flow,
+    ) -> Result<()> {
+        self.snapshot.scan(table, &[], from, visit)
+    }
+}
+
+impl State for View {
+    fn length(&self, key: &RecordKey) -> Result<Option<u64>> {
+        self.snapshot.get(Table::RecordLengths, &key.0, |row| {
+            let length = row
+                .try_into()
+                .map_err(|_| damaged(Table::RecordLengths, &key.0, "is malformed"))?;
+            Ok(u32::from_le_bytes(length).into())
+        })
+    }
+
+    fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
+        Ok(Home { table: Table::Records, key: &key.0 }.read(&self.snapshot, range)?.flatten())
+    }
+}
+
+impl Rows for View {
+    fn row(&self, position: &Position) -> Result<Option<Row>> {
+        let key = position.to_key();
+        self.snapshot.get(Table::MerkleNodes, &key, |row| {
+            unseal_with(Table::MerkleNodes, &key, row, Row::decode)
+        })
+    }
+}
