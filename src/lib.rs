@@ -18,3 +18,5 @@ pub mod config;
 pub mod execute;
 
 pub mod store;
+
+pub mod chain;

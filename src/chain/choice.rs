@@ -1,0 +1,106 @@
+//! Fork choice: which block the tip should be.
+
+use std::cmp::Reverse;
+
+use super::Chain;
+use super::index::Class;
+use crate::protocol::{Work, clears_margin};
+use crate::store::BlockKey;
+
+/// Where the chain is heading.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Course {
+    /// The block that the steps lead to.
+    pub target: BlockKey,
+    /// The fork of a better branch that is out of reach, for want of undo data.
+    pub deep_fork: Option<u64>,
+    /// Not even the tip that the move began from is in reach, so the move cannot end.
+    pub stranded: bool,
+}
+
+impl Chain {
+    pub(super) fn course(&self) -> Course {
+        let best = self.best();
+        let out_of_reach = |block| {
+            let fork = self.index.fork(block).height;
+            (fork < self.index.tip.height && fork < self.undo_floor()).then_some(fork)
+        };
+        let Some(fork) = out_of_reach(best) else {
+            return Course { target: best, deep_fork: None, stranded: false };
+        };
+        // Until a replay brings that branch in reach, the old tip is kept, and may grow.
+        let own = self.best_above(self.reference());
+        let stranded = out_of_reach(own).is_some();
+        Course {
+            target: if stranded { self.index.tip } else { own },
+            deep_fork: Some(fork),
+            stranded,
+        }
+    }
+
+    /// What every choice is measured against: the tip that the move began from, or as much of
+    /// its branch as can still be connected.
+    fn reference(&self) -> BlockKey {
+        self.index.connectable(self.moving_from.map_or(self.index.tip, |origin| origin.block))
+    }
+
+    /// The heaviest connectable block that grows the reference or clears the margin against it.
+    fn best(&self) -> BlockKey {
+        let mut side = self.index.side(Class::Connectable).peekable();
+        let most = side.peek().map(|(work, _)| *work);
+        let heaviest_side =
+            side.take_while(|(work, _)| Some(*work) == most).map(|(_, block)| block);
+        let reference = self.reference();
+        match self.heaviest(heaviest_side.chain([self.index.connectable(self.index.tip)])) {
+            Some(heaviest) if self.clears_margin(&heaviest, &reference) => heaviest,
+            // Then nothing clears the margin, so few blocks lie above the reference.
+            _ => self.best_above(reference),
+        }
+    }
+
+    fn best_above(&self, block: BlockKey) -> BlockKey {
+        let above = self.index.descendants(block, |entry| entry.class() == Class::Connectable);
+        self.heaviest(above).unwrap_or(block)
+    }
+
+    /// Of equal blocks, the one whose frame comes first.
+    fn heaviest(&self, blocks: impl IntoIterator<Item = BlockKey>) -> Option<BlockKey> {
+        blocks.into_iter().max_by_key(|block| {
+            self.index.get(block).map(|entry| (entry.work, Reverse(entry.location)))
+        })
+    }
+
+    fn clears_margin(&self, block: &BlockKey, reference: &BlockKey) -> bool {
+        self.index.get(reference).is_some_and(|tip| {
+            clears_margin(
+                &self.setup.network.genesis,
+                self.work(block),
+                tip.work,
+                &tip.header.target,
+            )
+        })
+    }
+
+    /// Whether `block` would become the tip if its branch were stored.
+    pub(super) fn would_be_chosen(&self, block: &BlockKey) -> bool {
+        let reference = self.reference();
+        let grows = self.index.ancestor(*block, reference.height) == reference;
+        let course = self.course();
+        // While a replay runs, the old tip still grows.
+        let rival = if grows { course.target } else { self.best() };
+        self.work(block) > self.work(&rival) && (grows || self.clears_margin(block, &reference))
+    }
+
+    /// The heaviest block that is not known to be invalid, stored or not.
+    pub(super) fn best_header(&self) -> BlockKey {
+        let own = self.index.connectable(self.index.tip);
+        let heaviest =
+            [Class::Connectable, Class::Incomplete].map(|class| self.index.side(class).next());
+        let heavier = heaviest.into_iter().flatten().filter(|(work, _)| *work > self.work(&own));
+        heavier.max().map_or(own, |(_, block)| block)
+    }
+
+    pub(super) fn work(&self, block: &BlockKey) -> Work {
+        self.index.get(block).map_or_else(Work::default, |entry| entry.work)
+    }
+}

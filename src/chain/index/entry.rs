@@ -1,0 +1,109 @@
+//! What the index knows of one block.
+
+use crate::protocol::{BlockId, Header, Limits, Work};
+use crate::store::{BlockKey, HeaderRow, Location, Status};
+
+/// Every entry knows its ancestor at the last multiple of this, so long branches are walked in strides.
+const STRIDE: u64 = 256;
+
+/// Why a block is never connected: its own fault or mark, or one below it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bar {
+    Failed,
+    Marked,
+}
+
+/// What can become of a side block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    /// It and all below it are stored, and none is invalid.
+    Connectable,
+    /// It or a block below it is only a header.
+    Incomplete,
+    Failed,
+    Marked,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub header: Header,
+    /// Accumulated, from genesis.
+    pub work: Work,
+    pub limits: Limits,
+    pub status: Status,
+    pub location: Option<Location>,
+    pub canonical: bool,
+    pub(in crate::chain) bar: Option<Bar>,
+    /// It and all below it are stored.
+    pub(in crate::chain) complete: bool,
+    stride: Option<BlockId>,
+}
+
+impl Entry {
+    pub fn new(
+        HeaderRow { header, status, work }: HeaderRow,
+        limits: Limits,
+        location: Option<Location>,
+    ) -> Self {
+        Self {
+            header,
+            work,
+            limits,
+            status,
+            location,
+            canonical: false,
+            bar: None,
+            complete: false,
+            stride: None,
+        }
+    }
+
+    pub fn row(&self) -> HeaderRow {
+        HeaderRow { header: self.header.clone(), status: self.status, work: self.work }
+    }
+
+    pub fn parent(&self) -> BlockKey {
+        BlockKey::parent_of(&self.header)
+    }
+
+    pub fn class(&self) -> Class {
+        match self.bar {
+            Some(Bar::Failed) => Class::Failed,
+            Some(Bar::Marked) => Class::Marked,
+            None if self.complete => Class::Connectable,
+            None => Class::Incomplete,
+        }
+    }
+
+    pub(super) fn rank(&self, block: BlockKey) -> Option<(Class, Work, BlockKey)> {
+        (!self.canonical).then(|| (self.class(), self.work, block))
+    }
+
+    /// An ancestor up to a stride below, if one is known.
+    pub(super) fn stride(&self) -> Option<BlockKey> {
+        self.stride.map(|id| BlockKey {
+            height: self.header.height.saturating_sub(1) / STRIDE * STRIDE,
+            id,
+        })
+    }
+
+    pub(super) fn link(&mut self, parent: Option<&Entry>) {
+        self.stride = match self.parent() {
+            parent if parent.height % STRIDE == 0 => Some(parent.id),
+            _ => parent.and_then(|parent| parent.stride),
+        };
+    }
+
+    /// Works out what follows from the parent, which is settled if it is not given.
+    pub(super) fn inherit(&mut self, parent: Option<&Entry>, marked: bool) {
+        let below = parent.and_then(|parent| parent.bar);
+        // A mark comes first: that refusal is the operator's, and no sender's fault.
+        self.bar = if marked {
+            Some(Bar::Marked)
+        } else {
+            below.or((self.status == Status::Failed).then_some(Bar::Failed))
+        };
+        self.complete =
+            self.status != Status::Header && parent.is_none_or(|parent| parent.complete);
+    }
+}

@@ -1,0 +1,158 @@
+//! The block index: a tree of the blocks held in memory, by height and id.
+//!
+//! It holds the highest settled block, the canonical blocks above it, and every side branch.
+//! So a parent that is not here is settled: canonical, valid and unmarked.
+
+mod entry;
+mod walk;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use entry::{Bar, Class, Entry};
+
+use crate::error::{Result, StorageError};
+use crate::protocol::{BlockId, Work};
+use crate::store::{BlockKey, HeaderRow, Location, Status};
+
+pub struct Index {
+    entries: BTreeMap<BlockKey, Box<Entry>>,
+    pub tip: BlockKey,
+    pub settled: BlockKey,
+    /// The side blocks of each class, by work.
+    side: BTreeSet<(Class, Work, BlockKey)>,
+    /// The blocks with nothing on top of them.
+    leaves: BTreeSet<BlockKey>,
+    marks: BTreeSet<BlockId>,
+    /// Stored blocks that lack an ancestor, which was only a header when the node stopped.
+    pub waiting: BTreeMap<BlockKey, (HeaderRow, Location)>,
+}
+
+/// The keys of all blocks at a height.
+pub fn level(height: u64) -> std::ops::RangeInclusive<BlockKey> {
+    BlockKey::first_at(height)..=BlockKey { height, id: BlockId([0xff; 32]) }
+}
+
+impl Index {
+    /// An empty index. Its first entry must be `settled`.
+    pub fn new(settled: BlockKey, tip: BlockKey, marks: BTreeSet<BlockId>) -> Self {
+        let (entries, side, leaves, waiting) = Default::default();
+        Self { entries, tip, settled, side, leaves, marks, waiting }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn get(&self, block: &BlockKey) -> Option<&Entry> {
+        self.entries.get(block).map(|entry| &**entry)
+    }
+
+    /// A block that the index has to hold. Only damaged rows can make it not so.
+    pub fn entry(&self, block: &BlockKey) -> Result<&Entry> {
+        self.get(block)
+            .ok_or_else(|| StorageError::Damaged(format!("{block} is missing from the index")))
+    }
+
+    pub fn marks(&self) -> &BTreeSet<BlockId> {
+        &self.marks
+    }
+
+    pub fn leaves(&self) -> impl DoubleEndedIterator<Item = &BlockKey> {
+        self.leaves.iter()
+    }
+
+    /// Every block from `lowest` up to `highest`.
+    pub fn between(
+        &self,
+        lowest: u64,
+        highest: u64,
+    ) -> impl DoubleEndedIterator<Item = (&BlockKey, &Entry)> {
+        let span = BlockKey::first_at(lowest.min(highest))..=*level(highest).end();
+        self.entries
+            .range(span)
+            .filter(move |(key, _)| key.height >= lowest)
+            .map(|(key, entry)| (key, &**entry))
+    }
+
+    /// The side blocks of a class, heaviest first.
+    pub fn side(&self, class: Class) -> impl Iterator<Item = (Work, BlockKey)> {
+        let span = (class, Work::default(), BlockKey::default())
+            ..=(class, Work::MAX, *level(u64::MAX).end());
+        self.side.range(span).rev().map(|&(_, work, block)| (work, block))
+    }
+
+    /// Adds a block whose parent is here or settled.
+    pub fn insert(&mut self, block: BlockKey, mut entry: Entry) {
+        let parent = entry.parent();
+        entry.link(self.get(&parent));
+        entry.inherit(self.get(&parent), self.marks.contains(&block.id));
+        self.side.extend(entry.rank(block));
+        self.entries.insert(block, Box::new(entry));
+        self.leaves.remove(&parent);
+        // A block that is held again after settling has its children here already.
+        if self.children(&block).next().is_none() {
+            self.leaves.insert(block);
+        }
+    }
+
+    /// Drops a block that settled, or a side block with nothing on top of it.
+    pub fn remove(&mut self, block: &BlockKey) {
+        let Some(entry) = self.entries.remove(block) else { return };
+        if let Some(rank) = entry.rank(*block) {
+            self.side.remove(&rank);
+        }
+        self.leaves.remove(block);
+        let parent = entry.parent();
+        if self.entries.contains_key(&parent) && self.children(&parent).next().is_none() {
+            self.leaves.insert(parent);
+        }
+    }
+
+    /// Changes an entry, and then whatever follows from it in those above.
+    pub fn update(&mut self, block: &BlockKey, change: impl FnOnce(&mut Entry)) {
+        let mut stale = vec![];
+        if self.refresh(block, change) {
+            stale.extend(self.children(block));
+        }
+        while let Some(block) = stale.pop() {
+            if self.refresh(&block, |_| ()) {
+                stale.extend(self.children(&block));
+            }
+        }
+    }
+
+    /// True if what its children inherit from the entry has changed.
+    fn refresh(&mut self, block: &BlockKey, change: impl FnOnce(&mut Entry)) -> bool {
+        let Some(mut entry) = self.entries.remove(block) else { return false };
+        let before = (entry.bar, entry.complete);
+        if let Some(rank) = entry.rank(*block) {
+            self.side.remove(&rank);
+        }
+        change(&mut entry);
+        entry.inherit(self.get(&entry.parent()), self.marks.contains(&block.id));
+        self.side.extend(entry.rank(*block));
+        let changed = before != (entry.bar, entry.complete);
+        self.entries.insert(*block, entry);
+        changed
+    }
+
+    pub fn set_marks(&mut self, marks: BTreeSet<BlockId>) {
+        let changed: BTreeSet<_> = self.marks.symmetric_difference(&marks).copied().collect();
+        self.marks = marks;
+        let blocks: Vec<_> =
+            self.entries.keys().filter(|block| changed.contains(&block.id)).copied().collect();
+        blocks.iter().for_each(|block| self.update(block, |_| ()));
+    }
+
+    /// Makes a child of the tip the tip.
+    pub fn connect(&mut self, block: BlockKey) {
+        self.update(&block, |entry| (entry.canonical, entry.status) = (true, Status::Valid));
+        self.tip = block;
+    }
+
+    /// Makes the tip's parent the tip.
+    pub fn disconnect(&mut self, parent: BlockKey) {
+        let tip = std::mem::replace(&mut self.tip, parent);
+        self.update(&tip, |entry| entry.canonical = false);
+    }
+}

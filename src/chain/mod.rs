@@ -1,0 +1,148 @@
+//! The `chain` role: the index, fork choice and steps. It alone commits.
+//!
+//! ```text
+//! accept ─▶ take_appends ─▶ (blockfile) ─▶ synced ─▶ next_step ─▶ commit ─▶ snapshot
+//! ```
+//!
+//! [`Chain`] is a plain struct that neither spawns nor waits. The node calls it from one thread,
+//! and tests call it in whatever order a seed picks. The index may run ahead of the database
+//! within a step: a failed commit stops the chain, and others see only snapshots taken after one.
+
+mod accept;
+mod by_parent;
+mod choice;
+mod connect;
+mod deep;
+mod held;
+mod index;
+mod lineage;
+mod marks;
+mod opening;
+mod plan;
+mod replay;
+mod settings;
+mod snapshot;
+mod tidy;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+pub use accept::{Accepted, Arrival, Refusal, Source, Ticket};
+pub use by_parent::ByParent;
+pub use deep::ReplayJob;
+pub use lineage::Lineage;
+pub use marks::{BlockRef, MARKS_FILE, MarkError, read_marks, write_marks};
+pub use opening::{Opening, Recovery, create};
+pub use replay::{Rebuilt, Replay};
+pub use settings::{Retention, Settings, Setup};
+pub use snapshot::{Snapshot, Tip, TipStatus};
+
+use crate::error::Result;
+use crate::execute::Fault;
+use crate::store::{Action, BlockKey, Metadata, Origin, Reader, Reason, Step, Store, Unusable};
+
+pub struct Chain {
+    setup: Setup,
+    store: Store,
+    index: index::Index,
+    intake: accept::Intake,
+    held: held::Held,
+    /// Frames and rows that the next commit carries.
+    unwritten: Step,
+    moving_from: Option<Origin>,
+    /// The disconnected blocks that have redo data.
+    redo: BTreeSet<BlockKey>,
+    /// A block that failed once, and is to be executed again with its reads proved.
+    suspect: Option<BlockKey>,
+    /// Why the latest failed blocks failed.
+    faults: VecDeque<(BlockKey, Fault)>,
+    deep: deep::Deep,
+    /// Blocks have settled since side branches were last forgotten.
+    forget_due: bool,
+    /// Frames past the cursor are being indexed.
+    recovering: bool,
+    recovery: Recovery,
+    alarms: snapshot::Alarms,
+}
+
+impl Chain {
+    pub fn reader(&self) -> &Reader {
+        self.store.reader()
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// What opening replayed, truncated or repaired.
+    pub fn recovery(&self) -> &Recovery {
+        &self.recovery
+    }
+
+    /// As of the last commit.
+    pub fn metadata(&self) -> &Metadata {
+        self.store.metadata()
+    }
+
+    /// Takes the next step, if there is one. `operator_waits` can end a long one early.
+    pub fn step(&mut self, operator_waits: &dyn Fn() -> bool) -> Result<bool> {
+        use plan::Plan;
+
+        let began = self.setup.dir.uptime();
+        let course = self.course();
+        self.steer_replay(&course);
+        match self.next_step(&course) {
+            Plan::Index => self.commit(Action::None, began, None)?,
+            Plan::Unsettle { height } => self.unsettle(height)?,
+            Plan::CopyUndo => self.copy_undo(&course)?,
+            Plan::Disconnect(blocks) => self.disconnect(blocks)?,
+            Plan::Redo(blocks) => self.redo(blocks)?,
+            Plan::Execute(blocks) => self.execute(&blocks, &course.target, operator_waits)?,
+            Plan::EndMove => self.end_move()?,
+            Plan::Prune { height } => self.prune(height)?,
+            Plan::Settle { height } => self.settle(height)?,
+            Plan::Forget => self.forget()?,
+            Plan::Rest => {
+                self.intake.rest();
+                self.alarm_on_invalid_branch();
+                return Ok(self.promote_held());
+            }
+        }
+        Ok(true)
+    }
+
+    /// Forces every commit so far, and any frame that waits for one.
+    pub fn force(&mut self, reason: Reason) -> Result<()> {
+        if self.store.forcing().unforced_commits == 0 && self.unwritten.frames.is_empty() {
+            return Ok(());
+        }
+        self.commit(Action::None, self.setup.dir.uptime(), Some(reason))
+    }
+
+    /// Gives up the store, for the caller to close once its readers are gone.
+    pub fn into_store(self) -> Store {
+        self.store
+    }
+
+    fn commit(&mut self, action: Action, began: Duration, demanded: Option<Reason>) -> Result<()> {
+        self.try_commit(action, began, demanded)?.map_err(|unusable| unusable.cause)
+    }
+
+    /// Commits `action` together with all that is unwritten.
+    fn try_commit(
+        &mut self,
+        action: Action,
+        began: Duration,
+        demanded: Option<Reason>,
+    ) -> Result<Result<(), Unusable>> {
+        self.unwritten.action = action;
+        self.unwritten.moving_from = self.moving_from;
+        let outcome = self.store.commit(&self.unwritten, began, demanded);
+        self.unwritten.action = Action::None;
+        if let Ok(Ok(())) = outcome {
+            self.unwritten = Step { unindexed: self.unwritten.unindexed, ..Step::default() };
+            self.intake.committed();
+        }
+        outcome
+    }
+}

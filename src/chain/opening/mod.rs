@@ -1,0 +1,137 @@
+//! Restarts: from whatever reached the disk to a chain that can serve.
+
+mod create;
+mod fills;
+mod load;
+mod recover;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use create::create;
+pub(super) use create::create_database;
+use serde::{Deserialize, Serialize};
+
+use super::replay::{self, Replay};
+use super::{Chain, Setup};
+use crate::disk::Site;
+use crate::error::Result;
+use crate::store::{BlockReader, BlockWriter, Mend, Reason, Store, Tail};
+
+/// Opening connects for this long, which is more than a crash can leave to do again. A longer
+/// backlog is connected while the node serves.
+const CONNECT_TIME: Duration = Duration::from_secs(12);
+
+/// How far opening moves the tip.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    /// Back to where it was.
+    Connect,
+    /// Not at all, so that a mark can come before a block that should not be executed.
+    Hold,
+}
+
+/// What the last start replayed, truncated or repaired.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// Frames past the cursor that were stored again.
+    pub replayed_frames: u64,
+    /// Frames past the cursor that were refused, or whose parent never came.
+    pub passed_over_frames: u64,
+    pub truncated_bytes: u64,
+    pub repairs: Vec<String>,
+}
+
+impl Recovery {
+    const REPAIRS_LISTED: usize = 100;
+
+    pub(super) fn repair(&mut self, what: String) {
+        log::warn!("{what}");
+        if self.repairs.len() < Self::REPAIRS_LISTED {
+            self.repairs.push(what);
+        }
+    }
+}
+
+impl Chain {
+    /// Opens the chain in a data directory, creating it if there is none. The caller holds the lock.
+    pub fn open(setup: Setup, opening: Opening) -> Result<(Self, BlockWriter)> {
+        let (dir, chain_id) = (setup.dir.clone(), setup.network.chain_id);
+        let deadline = dir.uptime() + CONNECT_TIME;
+        // A killed node may have renamed a file, and not lived to sync that.
+        dir.sync_dir(".", Site::OpeningDirectory)?;
+        create(&setup)?;
+        let mut store = Store::open(
+            &dir,
+            &setup.settings.store,
+            &chain_id,
+            Arc::new(BlockReader::new(dir.clone())),
+        )?;
+        replay::remove_leftovers(&dir)?;
+
+        let mut tail = Tail::open(&dir, chain_id, store.metadata().cursor)?;
+        let (writer, mends) = tail.mend(setup.settings.segment_bytes)?;
+        let mut recovery = Recovery::default();
+        for mend in mends {
+            let outcome = match mend {
+                Mend::Header { .. } => "written again",
+                Mend::Truncate { bytes, .. } => {
+                    recovery.truncated_bytes += bytes;
+                    "truncated"
+                }
+                Mend::Skip { .. } => "skipped, since good frames follow",
+            };
+            recovery.repair(format!("{mend}: {outcome}"));
+        }
+        fills::run(&setup, &mut store, &mut recovery)?;
+
+        let mut chain = Self { recovery, ..Self::load(setup, store)? };
+        chain.load_marks()?;
+        let connecting = opening == Opening::Connect;
+        chain.recover(&mut tail, &mut |chain, _| Ok(connecting && chain.step(&|| false)?))?;
+        while connecting && dir.uptime() < deadline && chain.step(&|| dir.uptime() >= deadline)? {}
+        chain.force(Reason::Opening)?;
+        chain.check_disk()?;
+        Ok((chain, writer))
+    }
+
+    /// Builds the database that `setup` names from the block files, or carries on with one begun
+    /// before. It writes to no block file. `progress` gets the bytes of them passed, and in all.
+    pub fn rebuild(setup: Setup, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+        let (dir, chain_id) = (setup.dir.clone(), setup.network.chain_id);
+        replay::remove_leftovers(&dir)?;
+        if !dir.exists(&setup.settings.store.file)? {
+            create_database(&setup)?;
+        }
+        let store = Store::open(
+            &dir,
+            &setup.settings.store,
+            &chain_id,
+            Arc::new(BlockReader::new(dir.clone())),
+        )?;
+        let mut tail = Tail::open(&dir, chain_id, store.metadata().cursor)?;
+        let mut chain = Self::load(setup, store)?;
+        chain.load_marks()?;
+        let mut step = |chain: &mut Self, tail: &Tail| {
+            let (passed, total) = tail.progress();
+            progress(passed, total);
+            chain.setup.check_room("a reindex", 0)?;
+            chain.step_or_replay()
+        };
+        chain.recover(&mut tail, &mut step)?;
+        while step(&mut chain, &tail)? {}
+        tail.damage().iter().for_each(|damage| chain.recovery.repair(format!("{damage}: skipped")));
+        chain.force(Reason::Shutdown)?;
+        Ok(chain)
+    }
+
+    /// As `step`, but a replay that is wanted runs here and now.
+    pub fn step_or_replay(&mut self) -> Result<bool> {
+        self.setup.vm.check_stop()?;
+        let stepped = self.step(&|| false)?;
+        let Some(job) = self.wanted_replay().filter(|_| !stepped) else { return Ok(stepped) };
+        let rebuilt = Replay::run(&self.setup, self.reader().clone(), job)?;
+        self.replay_ended(job, Ok(rebuilt));
+        Ok(true)
+    }
+}
