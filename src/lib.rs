@@ -20,3 +20,10 @@ pub mod execute;
 pub mod store;
 
 pub mod chain;
+
+pub mod query;
+
+pub mod mempool;
+
+pub mod api;
+pub mod repair;

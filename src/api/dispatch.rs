@@ -1,0 +1,162 @@
+//! The one dispatch.
+
+use crossbeam::channel::{Sender, bounded};
+
+use super::command::{ChainCommand, MineCommand, PoolCommand};
+use super::handle::Api;
+use super::request::{DatabaseStats, Occurrences, Part, Public, Request, Response};
+use crate::disk::Mode;
+use crate::error::StorageError;
+use crate::mempool;
+use crate::protocol::Hash;
+use crate::query::{self, Answer, Kind, QUERY_COMPUTE, RecordRead};
+use crate::store::{PART_BYTES, Table};
+
+/// One client's requests, in order.
+pub struct Session {
+    api: Api,
+    /// The chain commits nothing while this is here.
+    hold: Option<Sender<()>>,
+}
+
+impl Session {
+    pub fn new(api: Api) -> Self {
+        Self { api, hold: None }
+    }
+
+    pub fn dispatch(&mut self, request: Request) -> Answer<Response> {
+        self.hold = None;
+        let api = &self.api;
+        if request != Request::Stop {
+            api.setup.vm.check_stop()?;
+        }
+        match request {
+            Request::Stop => {
+                api.shared.stop.request();
+                Response::of(&())
+            }
+            Request::Public(request) => api.answer(request),
+            Request::Estimate(action) => Response::of(&api.estimate(action)?),
+            Request::Send { transaction, at_height } => {
+                Response::of(&api.submit(transaction, mempool::Sender::Operator { at_height })?)
+            }
+            Request::NextNonce(key) => Response::of(&api.next_nonce(&key.0)?),
+            Request::Deferred => Response::of(&api.ask(&api.roles.mempool, PoolCommand::Deferred)?),
+            Request::DropDeferred(id) => {
+                match api.ask(&api.roles.mempool, |reply| PoolCommand::DropDeferred(id, reply))? {
+                    true => Response::of(&serde_json::json!({ "dropped": id })),
+                    false => Err(Kind::NotFound.because(format!(
+                        "transaction {id} is not deferred; `ting deferred list` shows which are"
+                    ))),
+                }
+            }
+            Request::Mine => Response::of(&api.ask(&api.roles.miner, MineCommand)??),
+            Request::Import(blocks) => Response::of(&api.import(blocks)?),
+            Request::Outcome(blocks) => Response::of(&api.outcome(&blocks)?),
+            Request::Export { from, to, after } => api.export(from, to, after),
+            Request::Invalidate(block) => {
+                Response::of(&api.mark(|reply| ChainCommand::Invalidate(block, reply))?)
+            }
+            Request::Reconsider(block) => {
+                Response::of(&api.mark(|reply| ChainCommand::Reconsider(block, reply))?)
+            }
+            Request::HoldCommits => {
+                let (hold, release) = bounded(0);
+                let cursor = api
+                    .ask(&api.roles.chain, |reply| ChainCommand::HoldCommits { release, reply })?;
+                self.hold = Some(hold);
+                Response::of(&cursor)
+            }
+            Request::DatabaseStats => {
+                let view = api.reader.view()?;
+                Response::of(&DatabaseStats {
+                    file_bytes: api
+                        .setup
+                        .dir
+                        .open(&api.setup.settings.store.file, Mode::Read)?
+                        .length()?,
+                    tables: Table::ALL.into_iter().map(|table| view.size(table)).collect::<Result<
+                        _,
+                        StorageError,
+                    >>(
+                    )?,
+                })
+            }
+        }
+    }
+}
+
+impl Api {
+    /// Answers a request that needs no privilege. Damage that it runs into becomes a warning:
+    /// a client's read does not stop the node.
+    pub fn answer(&self, request: Public) -> Answer<Response> {
+        self.read_or_send(request).inspect_err(|failure| {
+            if failure.kind == Kind::Damaged
+                && self.shared.damage.lock().replace(failure.message.clone()).is_none()
+            {
+                log::error!("{failure}");
+            }
+        })
+    }
+
+    fn read_or_send(&self, request: Public) -> Answer<Response> {
+        let view = || self.reader.view();
+        match request {
+            Public::Status => Response::of(&self.status()),
+            Public::Tips(page) => Response::of(&page.of(&self.shared.chain.get().tips)?),
+            Public::Block(block) => Response::of(&query::block(&view()?, block)?),
+            Public::BlockPart { block, offset } => {
+                let view = view()?;
+                let block = query::resolve(&view, block)?;
+                let (bytes, length) = query::block_slice(&view, &block, offset, PART_BYTES)?;
+                Ok(Response { bytes, ..Response::of(&Part { of: Hash(block.id.0), length })? })
+            }
+            Public::Transaction { id, from, page } => {
+                // Looked at first, so that one being mined is seen in at least one of the two.
+                let pending = self.shared.pool.read().get(&id).is_some();
+                Response::of(&Occurrences {
+                    list: query::occurrences(&view()?, id, from, &page)?,
+                    pending,
+                })
+            }
+            Public::Events { program, filter, page } => {
+                Response::of(&query::events(&view()?, program, filter, &page)?)
+            }
+            Public::Record(read) => Response::of(&query::record(&view()?, read)?),
+            Public::RecordPart { read, value_hash, offset } => {
+                self.record_part(read, value_hash, offset)
+            }
+            Public::Records(page) => Response::of(&query::records(&view()?, &page)?),
+            Public::Feed { after, page } => Response::of(&query::feed(&view()?, after, &page)?),
+            Public::Query(action) => Response::of(&query::call(
+                &view()?,
+                &self.setup.vm,
+                self.setup.dir.time_ms(),
+                &[],
+                action,
+                QUERY_COMPUTE,
+            )?),
+            Public::Submit(transaction) => {
+                Response::of(&self.submit(transaction, mempool::Sender::Client)?)
+            }
+            Public::Push(bytes) => Response::of(&self.push(bytes)?),
+        }
+    }
+
+    fn record_part(
+        &self,
+        read: RecordRead,
+        value_hash: Option<Hash>,
+        offset: u64,
+    ) -> Answer<Response> {
+        let view = self.reader.view()?;
+        let of = match value_hash {
+            Some(value_hash) => value_hash,
+            None => query::record(&view, read)?.value_hash.ok_or_else(|| {
+                Kind::NotFound.because(format!("there is no record {}", read.key))
+            })?,
+        };
+        let part = query::record_part(&view, read, of, offset)?;
+        Ok(Response { bytes: part.bytes, ..Response::of(&Part { of, length: part.length })? })
+    }
+}

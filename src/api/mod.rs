@@ -1,0 +1,16 @@
+//! Every command as a [`Request`], and the one dispatch that answers them.
+//!
+//! A read is answered on the caller's thread, from a view or the chain's snapshot. Anything else
+//! is a command to the role that owns it, which carries its own reply channel.
+
+mod blocks;
+mod command;
+mod dispatch;
+mod handle;
+mod request;
+mod transactions;
+
+pub use command::{BlockBatch, ChainCommand, MineCommand, PoolCommand, Reply};
+pub use dispatch::Session;
+pub use handle::{Api, Roles, Shared};
+pub use request::*;

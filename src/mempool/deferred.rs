@@ -1,0 +1,169 @@
+//! The operator's transactions that wait for a height, or for limits to rise. Each stays in
+//! `deferred.json` until it is mined.
+
+use serde::{Deserialize, Serialize};
+
+use super::Mempool;
+use super::admit::{Rejection, Sender, Submitted, is_on_chain};
+use super::pool::Entry;
+use crate::config::{self, FileError};
+use crate::disk::{Dir, Mode};
+use crate::error::Result;
+use crate::protocol::{Capacity, Hex, Limits, Transaction, TxId, decode, encode};
+use crate::query::next_context;
+use crate::store::View;
+
+pub const DEFERRED_FILE: &str = "deferred.json";
+
+const MAX_ITEMS: usize = 1_000;
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeferredItem {
+    pub id: TxId,
+    /// The lowest height that it may be mined at.
+    pub at_height: u64,
+    /// The limits that it did not fit under, if that is what it waits for.
+    pub limits: Option<Limits>,
+    pub transaction: Hex,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Deferred {
+    transactions: Vec<DeferredItem>,
+}
+
+impl DeferredItem {
+    fn decode(&self) -> Option<Transaction> {
+        decode::<Transaction>("transaction", &self.transaction.0)
+            .ok()
+            .filter(|transaction| transaction.id() == self.id)
+    }
+}
+
+impl Deferred {
+    pub fn load(dir: &Dir, view: &View) -> Result<Self> {
+        let problem = match config::read::<Self>(dir, DEFERRED_FILE) {
+            Ok(None) => return Ok(Self::default()),
+            Ok(Some(mut deferred))
+                if deferred.transactions.iter().all(|item| item.decode().is_some()) =>
+            {
+                // A crash may have come between the block that had one and the write of this file.
+                let mut mined = vec![];
+                for item in &deferred.transactions {
+                    mined.extend(is_on_chain(view, item.id, item.at_height)?.then(|| item.clone()));
+                }
+                deferred.remove(dir, |item| mined.contains(item))?;
+                return Ok(deferred);
+            }
+            Ok(Some(_)) => format!(
+                "{} has a transaction that does not match its id",
+                dir.path(DEFERRED_FILE).display()
+            ),
+            Err(FileError::Storage(error)) => return Err(error),
+            Err(malformed) => malformed.to_string(),
+        };
+        let corrupt = format!("{DEFERRED_FILE}.corrupt");
+        dir.rename(DEFERRED_FILE, &corrupt)?;
+        log::warn!("{problem}; moved it to {corrupt}, and starting with no deferred transactions");
+        Ok(Self::default())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.transactions.is_empty()
+    }
+
+    /// Removes the items that `unwanted` picks, durably, and returns them.
+    pub fn remove(
+        &mut self,
+        dir: &Dir,
+        unwanted: impl Fn(&DeferredItem) -> bool,
+    ) -> Result<Vec<DeferredItem>> {
+        let removed: Vec<_> = self.transactions.extract_if(.., |item| unwanted(item)).collect();
+        if !removed.is_empty() {
+            self.save(dir)?;
+        }
+        Ok(removed)
+    }
+
+    fn save(&self, dir: &Dir) -> Result<()> {
+        dir.replace(DEFERRED_FILE, Mode::Create, &config::pretty(self))
+    }
+}
+
+impl Mempool {
+    pub fn deferred(&self) -> Vec<DeferredItem> {
+        self.deferred.transactions.clone()
+    }
+
+    /// False if no such transaction is deferred.
+    pub fn drop_deferred(&mut self, id: &TxId) -> Result<bool> {
+        let dropped = !self.deferred.remove(&self.setup.dir, |item| item.id == *id)?.is_empty();
+        let mut pool = self.pool.write();
+        if let Some(rank) = pool.rank_of(id).filter(|_| dropped) {
+            pool.remove(&rank);
+        }
+        Ok(dropped)
+    }
+
+    pub(super) fn defer(
+        &mut self,
+        entry: Entry,
+        at_height: u64,
+        limits: Option<Limits>,
+    ) -> Result<Result<Submitted, Rejection>> {
+        let at_height = at_height.max(self.tip.height + 1);
+        let item = DeferredItem {
+            id: entry.id,
+            at_height,
+            limits,
+            transaction: Hex(encode(&*entry.transaction)),
+        };
+        let items = &mut self.deferred.transactions;
+        // One that was released and still does not fit takes its own place.
+        items.retain(|other| {
+            other.id != item.id
+                || other.at_height > at_height
+                || (limits.is_none() && other.at_height < at_height)
+        });
+        let bytes: usize = items.iter().chain([&item]).map(|item| item.transaction.0.len()).sum();
+        if items.len() >= MAX_ITEMS || bytes > MAX_BYTES {
+            return Ok(Err(Rejection::DeferredFull));
+        }
+        items.push(item);
+        self.deferred.save(&self.setup.dir)?;
+        Ok(Ok(Submitted { id: entry.id, deferred: true }))
+    }
+
+    /// Puts in the pool those whose time has come.
+    pub(super) fn release_deferred(&mut self, view: &View) -> Result<()> {
+        if self.deferred.is_empty() {
+            return Ok(());
+        }
+        let next = next_context(view, 0)?;
+        let risen = |old: Limits| {
+            Capacity::ALL.into_iter().any(|capacity| next.limits[capacity] > old[capacity])
+        };
+        let due =
+            |item: &&DeferredItem| item.at_height <= next.height && item.limits.is_none_or(risen);
+        let due: Vec<_> = self
+            .deferred
+            .transactions
+            .iter()
+            .filter(due)
+            .filter_map(DeferredItem::decode)
+            .collect();
+        for transaction in due {
+            let id = transaction.id();
+            if self.pool.read().rank_of(&id).is_none()
+                && let Err(rejection) =
+                    self.admit(view, transaction, Sender::Operator { at_height: None })?
+            {
+                log::warn!("deferred transaction {id} cannot be mined yet: {rejection}");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! Running a transaction at the tip, and keeping nothing of it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Answer, Kind};
+use super::history::ReceiptJson;
+use crate::error::Result;
+use crate::execute::Pending;
+use crate::protocol::{Action, Hex, Limits, Transaction};
+use crate::store::View;
+use crate::vm::{Applied, BlockContext, Run, Vm};
+
+/// The most compute that a client's query gets: a production block's, about a second at worst.
+pub const QUERY_COMPUTE: u64 = Limits::PRODUCTION.compute;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallResult {
+    pub output: Hex,
+    pub receipt: ReceiptJson,
+    /// Why it trapped.
+    pub trap: Option<String>,
+    /// Of the tip that it ran on.
+    pub height: u64,
+}
+
+/// What a transaction would see in a block made now, with no producer data.
+pub fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> {
+    let tip = view.metadata.tip;
+    let (chain_id, limits) = (view.header(&tip)?.header.chain_id, view.executed_limits(&tip)?);
+    Ok(BlockContext { chain_id, height: tip.height + 1, time_ms, producer_data: &[], limits })
+}
+
+/// Runs `action` within a block's limits and `max_compute`, after the transactions in `earlier`.
+pub fn call(
+    view: &View,
+    vm: &Vm,
+    time_ms: u64,
+    earlier: &[Arc<Transaction>],
+    action: Action,
+    max_compute: u64,
+) -> Answer<CallResult> {
+    let context = next_context(view, time_ms)?;
+    let limits = context.limits;
+    let state = Pending::proving(view, view.metadata.state_root);
+    // The transactions' own limits bound the work, and they need not fit in one block together.
+    let mut run = Run::new(
+        vm,
+        &state,
+        BlockContext { limits: Limits { compute: u64::MAX, state: u64::MAX, ..limits }, ..context },
+    );
+    for transaction in earlier {
+        run.apply(transaction)?;
+    }
+    let transaction = Transaction {
+        compute_limit: limits.compute.min(max_compute),
+        state_limit: limits.state,
+        action,
+    };
+    match run.apply(&transaction)? {
+        Applied::Done(outcome) => Ok(CallResult {
+            output: Hex(outcome.output),
+            receipt: (&outcome.receipt).into(),
+            trap: outcome.trap,
+            height: view.metadata.tip.height,
+        }),
+        Applied::BlockFull(capacity) => {
+            Err(Kind::Invalid.because(format!("the call passes the {capacity} limit")))
+        }
+    }
+}

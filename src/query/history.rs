@@ -1,0 +1,186 @@
+//! Reading history: where a transaction occurs, and what a program has emitted.
+
+use std::ops::ControlFlow;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use serde::{Deserialize, Serialize};
+
+use super::blocks::confirmations;
+use super::error::{Answer, Failure, Kind};
+use super::page::{List, Page};
+use crate::error::{Result, StorageError};
+use crate::protocol::{BlockId, CheckedBlock, ContractId, Hash, Hex, Receipt, TxId, encoded_len};
+use crate::store::{BlockKey, Place, Subject, View};
+use crate::vm::status_name;
+
+/// A page ends early once its payloads, or the blocks read for it, come to this much.
+const PAGE_PAYLOAD_BYTES: u64 = 2 << 20;
+const PAGE_BLOCK_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReceiptJson {
+    pub status: u8,
+    pub status_name: String,
+    pub compute: u64,
+    pub state: u64,
+    pub growth: i64,
+    pub events: Vec<EventJson>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventJson {
+    pub program: ContractId,
+    pub payload: Hex,
+}
+
+impl From<&Receipt> for ReceiptJson {
+    fn from(receipt: &Receipt) -> Self {
+        let Receipt { status, compute, state, growth, .. } = *receipt;
+        let events = receipt
+            .events
+            .iter()
+            .map(|event| EventJson { program: event.program, payload: Hex(event.payload.clone()) });
+        Self {
+            status,
+            status_name: status_name(status).into(),
+            compute,
+            state,
+            growth,
+            events: events.collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occurrence {
+    pub height: u64,
+    pub block: BlockId,
+    pub confirmations: u64,
+    pub position: u32,
+    pub receipt: ReceiptJson,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventItem {
+    pub height: u64,
+    pub block: BlockId,
+    pub confirmations: u64,
+    pub transaction: TxId,
+    pub position: u32,
+    pub index: u32,
+    pub payload: Hex,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct EventFilter {
+    pub topic: Option<Hash>,
+    pub from: Option<u64>,
+    pub to: Option<u64>,
+}
+
+/// The canonical occurrences of a transaction from a height on, oldest first.
+pub fn occurrences(view: &View, id: TxId, from: u64, page: &Page) -> Answer<List<Occurrence>> {
+    list(view, Subject::Transaction(id), from..=u64::MAX, page, |block, place| {
+        let position = place.position as usize;
+        let receipt = block
+            .receipts
+            .get(position)
+            .filter(|_| block.transaction_ids().get(position) == Some(&id))?;
+        let occurrence = Occurrence {
+            height: place.block.height,
+            block: place.block.id,
+            confirmations: confirmations(view, &place.block),
+            position: place.position,
+            receipt: receipt.into(),
+        };
+        Some((occurrence, encoded_len(receipt)))
+    })
+}
+
+/// A program's canonical events, oldest first.
+pub fn events(
+    view: &View,
+    program: ContractId,
+    filter: EventFilter,
+    page: &Page,
+) -> Answer<List<EventItem>> {
+    let heights = filter.from.unwrap_or(0)..=filter.to.unwrap_or(u64::MAX);
+    list(view, Subject::Events(program, filter.topic), heights, page, |block, place| {
+        let event =
+            block.receipts.get(place.position as usize)?.events.get(place.index as usize)?;
+        let item = EventItem {
+            height: place.block.height,
+            block: place.block.id,
+            confirmations: confirmations(view, &place.block),
+            transaction: *block.transaction_ids().get(place.position as usize)?,
+            position: place.position,
+            index: place.index,
+            payload: Hex(event.payload.clone()),
+        };
+        let matches = event.program == program
+            && filter.topic.is_none_or(|topic| event.topic() == Some(topic));
+        matches.then_some((item, event.payload.len() as u64))
+    })
+}
+
+/// A page of places, each block read once. `item` also gives its size, or `None` if the block
+/// does not have what its row promised. The cursor is the place after the last item's.
+fn list<T>(
+    view: &View,
+    subject: Subject,
+    heights: std::ops::RangeInclusive<u64>,
+    page: &Page,
+    item: impl Fn(&CheckedBlock, &Place) -> Option<(T, u64)>,
+) -> Answer<List<T>> {
+    let (limit, cursor) = (page.limit()?, page.cursor::<Place>()?);
+    if let Some(cursor) = cursor
+        && !view.is_canonical(&cursor.block)?
+    {
+        return Err(overtaken(view, cursor.block)?);
+    }
+    let first = Place { block: BlockKey::first_at(*heights.start()), ..Place::default() };
+    let (mut items, mut last, mut more) = (vec![], None::<(Place, CheckedBlock)>, false);
+    let (mut payload_bytes, mut block_bytes) = (0, 0);
+    view.places(&subject, &first.max(cursor.unwrap_or(first)), |place| {
+        more = heights.contains(&place.block.height);
+        if !more
+            || items.len() == limit
+            || payload_bytes >= PAGE_PAYLOAD_BYTES
+            || block_bytes >= PAGE_BLOCK_BYTES
+        {
+            return Ok(ControlFlow::Break(()));
+        }
+        let block = match last.take() {
+            Some((before, block)) if before.block == place.block => block,
+            _ => view
+                .block(&place.block)
+                .inspect(|block| block_bytes += block.bytes().len() as u64)?,
+        };
+        let missing =
+            || StorageError::Damaged(format!("a history row points at nothing in {}", place.block));
+        let (item, bytes) = item(&block, &place).ok_or_else(missing)?;
+        items.push(item);
+        (payload_bytes, last, more) = (payload_bytes + bytes, Some((place, block)), false);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    let next = last.filter(|_| more).map(|(place, _)| match subject {
+        Subject::Transaction(_) => Place { position: place.position + 1, ..place },
+        Subject::Events(..) => Place { index: place.index + 1, ..place },
+    });
+    Ok(List::new(items, next))
+}
+
+fn overtaken(view: &View, mut block: BlockKey) -> Result<Failure> {
+    // If the branch is forgotten, nobody knows any more where it forked.
+    let resume = loop {
+        match view.stored(&block)? {
+            Some(_) if view.is_canonical(&block)? => break block.height + 1,
+            Some(row) => block = BlockKey::parent_of(&row.header),
+            None => break 0,
+        }
+    };
+    let message = format!(
+        "a reorganization overtook this cursor: drop what you have from height {resume} on, and read from there"
+    );
+    Ok(Failure { resume_height: Some(resume), ..Kind::Conflict.because(message) })
+}

@@ -1,0 +1,22 @@
+//! Answers from one committed view. REST, the control channel and the offline command share them.
+
+mod blocks;
+mod call;
+mod error;
+mod feed;
+mod history;
+mod page;
+mod past;
+mod records;
+mod status;
+
+pub use blocks::{BlockStatus, BlockSummary, Fate, block, block_slice, fate, resolve};
+pub use call::{CallResult, QUERY_COMPUTE, call, next_context};
+pub use error::{Answer, Failure, Kind};
+pub use feed::{FeedItem, FeedKind, feed};
+pub use history::{
+    EventFilter, EventItem, EventJson, Occurrence, ReceiptJson, events, occurrences,
+};
+pub use page::{List, Page};
+pub use records::{Record, RecordItem, RecordRead, record, record_part, records};
+pub use status::{Durability, Live, Replaying, Status, status};

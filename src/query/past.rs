@@ -1,0 +1,97 @@
+//! The state as of an earlier canonical block, from the undo data of those above it.
+
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+
+use super::error::{Answer, Kind};
+use crate::error::Result;
+use crate::protocol::{Hash, RecordKey};
+use crate::store::{BlockKey, View};
+use crate::tree::{Position, Row, Rows, Tree};
+use crate::vm::{Slice, State};
+
+/// One record as of a height.
+pub(super) struct Past<'a> {
+    view: &'a View,
+    pub height: u64,
+    pub state_root: Hash,
+    /// The first later block that changed the record. Without one it is still the same.
+    replaced_by: Option<BlockKey>,
+}
+
+impl<'a> Past<'a> {
+    pub fn new(view: &'a View, key: &RecordKey, height: Option<u64>) -> Answer<Self> {
+        let (tip, pruned) = (view.metadata.tip.height, view.metadata.undo_pruned);
+        let height = height.unwrap_or(tip);
+        if !(pruned..=tip).contains(&height) {
+            let problem = if height > tip { "above the tip" } else { "outside the undo window" };
+            return Err(Kind::Invalid.because(format!(
+                "height {height} is {problem}: records can be read as of heights {pruned} to {tip}"
+            )));
+        }
+        let state_root = if height == tip {
+            view.metadata.state_root
+        } else {
+            view.header(&view.canonical_at(height)?)?.header.state_root
+        };
+        let mut past = Self { view, height, state_root, replaced_by: None };
+        for later in height + 1..=tip {
+            let block = view.canonical_at(later)?;
+            if view.replaced(&block, key, 0..0)?.is_some() {
+                past.replaced_by = Some(block);
+                break;
+            }
+        }
+        Ok(past)
+    }
+
+    /// The tree as it was, unless undoing the later blocks means more than `budget` changes.
+    pub fn tree(&self, mut budget: u64) -> Result<Option<PastTree<'a>>> {
+        let mut replaced = BTreeMap::new();
+        for later in self.height + 1..=self.view.metadata.tip.height {
+            self.view.replaced_digests(&self.view.canonical_at(later)?, |key, digest| {
+                // Hashing this much of a value takes about as long as one change.
+                budget = budget
+                    .saturating_sub(1 + digest.map_or(0, |digest| u64::from(digest.length) >> 12));
+                replaced.entry(key).or_insert(digest);
+                Ok(if budget == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            })?;
+            if budget == 0 {
+                return Ok(None);
+            }
+        }
+        let mut tree = Tree::new(self.view.metadata.state_root, 0);
+        tree.swap(self.view, &mut replaced.into_iter().collect::<Vec<_>>())?;
+        let changed = tree
+            .changed_rows()
+            .into_iter()
+            .map(|(position, row)| (position, row.cloned()))
+            .collect();
+        Ok(Some(PastTree { view: self.view, changed }))
+    }
+}
+
+/// Answers for the one record that it was made for.
+impl State for Past<'_> {
+    fn length(&self, key: &RecordKey) -> Result<Option<u64>> {
+        Ok(self.read(key, 0..0)?.map(|slice| slice.length))
+    }
+
+    fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
+        match &self.replaced_by {
+            Some(block) => Ok(self.view.replaced(block, key, range)?.flatten()),
+            None => self.view.read(key, range),
+        }
+    }
+}
+
+pub(super) struct PastTree<'a> {
+    view: &'a View,
+    changed: BTreeMap<Position, Option<Row>>,
+}
+
+impl Rows for PastTree<'_> {
+    fn row(&self, position: &Position) -> Result<Option<Row>> {
+        self.changed.get(position).map_or_else(|| self.view.row(position), |row| Ok(row.clone()))
+    }
+}

@@ -1,0 +1,121 @@
+//! Records. Each is proved against the state root before it is served.
+
+use std::ops::ControlFlow;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+use serde::{Deserialize, Serialize};
+
+use super::error::{Answer, Kind};
+use super::page::{List, Page};
+use super::past::Past;
+use crate::error::StorageError;
+use crate::execute::digest_of;
+use crate::protocol::{Hash, Hex, RecordKey};
+use crate::store::{PART_BYTES, View};
+use crate::tree::{self, Digest, Proof};
+use crate::vm::{Slice, State};
+
+/// A longer value is left out of a JSON answer.
+const JSON_VALUE_BYTES: u64 = 1 << 20;
+/// How many later changes are undone to prove a past value: unasked, and for a client's proof.
+const CHECK_CHANGES: u64 = 10_000;
+const PROOF_CHANGES: u64 = 50_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub struct RecordRead {
+    pub key: RecordKey,
+    /// As of this canonical block, instead of the tip.
+    pub height: Option<u64>,
+    pub proof: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub key: RecordKey,
+    /// `None` if the record is absent, or if `length` says that it is over 1 MiB.
+    pub value: Option<Hex>,
+    pub length: Option<u64>,
+    pub value_hash: Option<Hash>,
+    pub height: u64,
+    pub state_root: Hash,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RecordItem {
+    pub key: RecordKey,
+    pub length: u64,
+    pub value_hash: Hash,
+}
+
+pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
+    let key = read.key;
+    let past = Past::new(view, &key, read.height)?;
+    let value = past.read(&key, 0..JSON_VALUE_BYTES)?;
+    let (value, digest) = match value {
+        Some(slice) if slice.length > JSON_VALUE_BYTES => (None, digest_of(&past, &key)?),
+        Some(slice) => (Some(Hex(slice.bytes.clone())), Some(Digest::of(&slice.bytes))),
+        None => (None, None),
+    };
+    let value_hash = digest.map(|digest| digest.hash);
+    let tree = past.tree(if read.proof { PROOF_CHANGES } else { CHECK_CHANGES })?;
+    let proof = tree.map(|tree| Proof::read(&tree, &key)).transpose()?;
+    match &proof {
+        Some(proof) if proof.value_hash(&past.state_root, &key) != Ok(value_hash) => {
+            return Err(StorageError::Damaged(format!(
+                "record {key} does not match the state root"
+            ))
+            .into());
+        }
+        None if read.proof => {
+            let message = format!(
+                "a proof reaches back {PROOF_CHANGES} changes, and more have been made since height {}",
+                past.height
+            );
+            return Err(Kind::Invalid.because(message));
+        }
+        _ => {}
+    }
+    Ok(Record {
+        key,
+        value,
+        length: digest.map(|digest| digest.length.into()),
+        value_hash,
+        height: past.height,
+        state_root: past.state_root,
+        proof: proof.filter(|_| read.proof),
+    })
+}
+
+/// One part of a value that `record` has proved, for as long as it still has that `value_hash`.
+pub fn record_part(view: &View, read: RecordRead, value_hash: Hash, offset: u64) -> Answer<Slice> {
+    let past = Past::new(view, &read.key, read.height)?;
+    // What a record was at a height changes only in a reorganization, and the client can hash it.
+    let unchanged = read.height.is_some()
+        || Proof::read(view, &read.key)?.value_hash(&past.state_root, &read.key)
+            == Ok(Some(value_hash));
+    let part = past
+        .read(&read.key, offset..offset.saturating_add(PART_BYTES as u64))?
+        .filter(|_| unchanged);
+    part.ok_or_else(|| Kind::Conflict.because("the record changed while it was being read"))
+}
+
+/// The records in key order. The cursor is the first key of the next page.
+pub fn records(view: &View, page: &Page) -> Answer<List<RecordItem>> {
+    let (limit, from) = (page.limit()?, page.cursor()?.unwrap_or(RecordKey::ZERO));
+    let (mut items, mut next) = (vec![], None);
+    tree::walk(view, &view.metadata.state_root, &from, &mut |leaf| {
+        if items.len() == limit {
+            next = Some(leaf.key);
+            return Ok(ControlFlow::Break(()));
+        }
+        items.push(RecordItem {
+            key: leaf.key,
+            length: leaf.value.length.into(),
+            value_hash: leaf.value.hash,
+        });
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(List::new(items, next))
+}

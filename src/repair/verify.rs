@@ -1,0 +1,289 @@
+//! `ting verify`: reading everything, and changing nothing.
+
+use std::ops::ControlFlow::Continue;
+
+use serde::Serialize;
+
+use super::Progress;
+use crate::chain::{Lineage, Replay, ReplayJob, Setup, read_marks};
+use crate::disk::Mode;
+use crate::error::{Result, StorageError};
+use crate::execute::digest_of;
+use crate::protocol::{Domain, Hash, RecordKey, Work, encode, hasher};
+use crate::store::{
+    BlockKey, Found, HeaderRow, History, Location, Reader, RowCounts, SEGMENT_HEADER_BYTES, Scan,
+    SegmentHeader, Status, Table, View, segment_name, segment_numbers,
+};
+use crate::tree;
+use crate::vm::State;
+
+const FINDINGS_LISTED: usize = 100;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Verified {
+    pub ok: bool,
+    pub height: u64,
+    pub blocks: u64,
+    pub records: u64,
+    pub damage: Vec<String>,
+    /// What is out of order, but changes no answer.
+    pub notes: Vec<String>,
+}
+
+struct Verifier<'a> {
+    setup: &'a Setup,
+    progress: Progress<'a>,
+    report: Verified,
+    counts: RowCounts,
+    unreadable: Vec<Location>,
+}
+
+macro_rules! damaged {
+    ($($message:tt)*) => { Err(StorageError::Damaged(format!($($message)*))) };
+}
+
+/// Checks the database's pages, every frame, every index and the state. `deep` also executes the
+/// canonical chain again, in a temporary database. The caller holds the directory's lock.
+pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verified> {
+    progress("checking the database's pages", 0, 1);
+    let mut verifier = Verifier {
+        setup,
+        progress,
+        report: Verified::default(),
+        counts: RowCounts::default(),
+        unreadable: vec![],
+    };
+    let opened = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, true);
+    let reader = verifier.attempt(|_| opened)?;
+    if let Some(reader) = &reader {
+        verifier.attempt(|verifier| verifier.database(&reader.view()?))?;
+    }
+    verifier.attempt(Verifier::segments)?;
+    if let Some(reader) = reader.filter(|_| deep && verifier.report.damage.is_empty()) {
+        verifier.attempt(|verifier| verifier.execute_again(&reader))?;
+    }
+    Ok(Verified { ok: verifier.report.damage.is_empty(), ..verifier.report })
+}
+
+impl Verifier<'_> {
+    /// Runs a check. Damage goes in the report, and any other failure ends the run.
+    fn attempt<T>(&mut self, check: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        self.setup.vm.check_stop()?;
+        let finding = match check(self) {
+            Ok(result) => return Ok(Some(result)),
+            Err(StorageError::Damaged(finding) | StorageError::Refused(finding)) => finding,
+            Err(unreadable @ StorageError::Unreadable { .. }) => unreadable.to_string(),
+            Err(error) => return Err(error),
+        };
+        list(&mut self.report.damage, finding);
+        Ok(None)
+    }
+
+    fn database(&mut self, view: &View) -> Result<()> {
+        let metadata = &view.metadata;
+        (self.report.height, self.report.records) = (metadata.tip.height, metadata.records);
+        let total = view.rows(Table::Headers)?;
+        view.headers(&BlockKey::default(), |block, row| {
+            (self.progress)("checking blocks", self.report.blocks, total);
+            self.report.blocks += 1;
+            self.attempt(|verifier| verifier.block(view, &block, &row)).map(|_| Continue(()))
+        })?;
+        for block in view.side_blocks()? {
+            if view.is_canonical(&block)? || view.stored(&block)?.is_none() {
+                return damaged!("side_blocks lists {block}, which is not a stored side block");
+            }
+        }
+        for block in view.redo_blocks()? {
+            self.counts.add(
+                Table::RedoBlocks,
+                (!view.is_canonical(&block)? && view.header(&block)?.status == Status::Valid)
+                    .into(),
+            );
+            view.check_changes(Table::BlockRedo, &block, &mut self.counts)?;
+        }
+        self.attempt(|verifier| verifier.state(view))?;
+        match read_marks(&self.setup.dir)? {
+            Ok(marks) if marks.iter().eq(&view.marks()?) => {}
+            Ok(_) => list(
+                &mut self.report.notes,
+                "marks.json differs from the database; the next start follows the file".into(),
+            ),
+            Err(problem) => {
+                list(&mut self.report.notes, format!("{problem}; the next start writes it again"))
+            }
+        }
+        // After other damage the counts would only repeat it.
+        let counted = |table: &Table| ![Table::Metadata, Table::OperatorMarks].contains(table);
+        if self.report.damage.is_empty() {
+            Table::ALL
+                .into_iter()
+                .filter(counted)
+                .try_for_each(|table| self.counts.check(view, table))?;
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, view: &View, block: &BlockKey, row: &HeaderRow) -> Result<()> {
+        let genesis = &self.setup.network.genesis;
+        let (canonical, executed, parent) = (
+            view.is_canonical(block)?,
+            row.status == Status::Valid,
+            BlockKey::parent_of(&row.header),
+        );
+        for table in [
+            Table::Headers,
+            Table::BlockLocations,
+            Table::BlockHeights,
+            if canonical { Table::Canonical } else { Table::SideBlocks },
+        ] {
+            self.counts.add(table, 1);
+        }
+        if BlockKey::of(&row.header, row.header.id()) != *block
+            || view.find(&block.id)? != Some(*block)
+        {
+            return damaged!("the header or the height stored for {block} is another block's");
+        }
+        if canonical && !(executed && (block.height == 0 || view.is_canonical(&parent)?)) {
+            return damaged!(
+                "canonical {block} is not valid, or does not follow the one before it"
+            );
+        }
+        if view
+            .stored(&parent)?
+            .is_some_and(|parent| row.work != parent.work + Work::of(&row.header.target))
+        {
+            return damaged!("the accumulated work of {block} does not follow from its parent's");
+        }
+        if canonical && block.height > 0 {
+            if let Err(error) = view.ancestry(&parent)?.check(genesis, &row.header, &block.id) {
+                return damaged!("canonical {block} breaks a header rule: {error}");
+            }
+            if view.executed_limits(block)? != view.child_limits(genesis, &parent)? {
+                return damaged!("the limits stored for {block} do not follow from the votes");
+            }
+        }
+        if canonical && block.height > view.metadata.undo_pruned {
+            view.check_changes(Table::BlockChanges, block, &mut self.counts)?;
+        }
+        let location = view.frame(block)?.location();
+        let Some(body) = view.blocks.block(block, &location)? else {
+            self.unreadable.push(location);
+            let place = format!(
+                "{block}, in {} at offset {},",
+                segment_name(location.file),
+                location.offset
+            );
+            return Err(StorageError::Unreadable { block: place });
+        };
+        if executed {
+            self.counts.add(Table::BlockLimits, view.executed_limits(block).map(|_| 1)?);
+            let mut history = History::default();
+            history.add(&body);
+            view.check_history(&history, &mut self.counts)?;
+        }
+        Ok(())
+    }
+
+    /// The walk proves every leaf against the root, and each record is hashed to match its leaf.
+    fn state(&mut self, view: &View) -> Result<()> {
+        let (metadata, mut records) = (&view.metadata, 0);
+        if view.canonical_at(metadata.tip.height)? != metadata.tip
+            || view.header(&metadata.tip)?.header.state_root != metadata.state_root
+        {
+            return damaged!("the stored tip and state root do not agree with the canonical chain");
+        }
+        let rows = tree::walk(view, &metadata.state_root, &RecordKey::ZERO, &mut |leaf| {
+            self.setup.vm.check_stop()?;
+            (self.progress)("checking records", records, metadata.records);
+            if digest_of(view, &leaf.key)? != Some(leaf.value)
+                || view.length(&leaf.key)? != Some(leaf.value.length.into())
+            {
+                return damaged!("record {} does not match the state root", leaf.key);
+            }
+            records += 1;
+            self.counts.add_value(leaf.value.length);
+            Ok(Continue(()))
+        })?;
+        for (table, rows) in
+            [(Table::MerkleNodes, rows), (Table::Records, records), (Table::RecordLengths, records)]
+        {
+            self.counts.add(table, rows);
+        }
+        if records != metadata.records {
+            return damaged!(
+                "the record count is {}, but the state has {records} records",
+                metadata.records
+            );
+        }
+        Ok(())
+    }
+
+    /// Looks between the frames that the database refers to, and after them.
+    fn segments(&mut self) -> Result<()> {
+        let (dir, chain_id) = (&self.setup.dir, self.setup.network.chain_id);
+        let files = segment_numbers(dir)?;
+        for (done, &file) in files.iter().enumerate() {
+            (self.progress)("checking block files", done as u64, files.len() as u64);
+            let (name, segment) = (segment_name(file), dir.open(segment_name(file), Mode::Read)?);
+            if self.attempt(|_| SegmentHeader::check(&segment, &chain_id))?
+                == Some(SegmentHeader::Lost)
+            {
+                list(&mut self.report.notes, format!("{name} has lost its header"));
+            }
+            let mut scan = Scan::new(segment, chain_id, SEGMENT_HEADER_BYTES)?;
+            while let Some(found) = scan.read_next()? {
+                self.setup.vm.check_stop()?;
+                if let Found::Damage { offset, length, .. } = found
+                    && !self
+                        .unreadable
+                        .iter()
+                        .any(|at| at.file == file && (offset..offset + length).contains(&at.offset))
+                {
+                    let note = format!(
+                        "{name} has {length} bytes at offset {offset} that are no frame; nothing refers to them"
+                    );
+                    list(&mut self.report.notes, note);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Replays the canonical chain, which checks every receipt and root, and compares undo data.
+    fn execute_again(&mut self, reader: &Reader) -> Result<()> {
+        let view = reader.view()?;
+        let (top, fork_height) = (view.metadata.tip, view.metadata.undo_pruned);
+        let mut replay =
+            Replay::start(self.setup, reader.clone(), ReplayJob { serial: 0, fork_height, top })?;
+        while !replay.advance(&|| false)? {
+            self.setup.vm.check_stop()?;
+            (self.progress)("executing blocks", replay.height(), top.height);
+        }
+        let rebuilt = replay.finish();
+        let replayed = rebuilt.reader().view()?;
+        for height in fork_height + 1..=top.height {
+            let block = view.canonical_at(height)?;
+            if undo_hash(&view, &block)? != undo_hash(&replayed, &block)? {
+                return damaged!("the undo data of {block} is not what executing it gives");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn undo_hash(view: &View, block: &BlockKey) -> Result<Hash> {
+    let mut hasher = hasher(Domain::Value);
+    view.replaced_digests(block, |key, digest| {
+        hasher.update(&encode(&(key, digest.map(|digest| digest.hash))));
+        Ok(Continue(()))
+    })?;
+    Ok(hasher.finalize().into())
+}
+
+fn list(findings: &mut Vec<String>, finding: String) {
+    match findings.len() {
+        ..FINDINGS_LISTED => findings.push(finding),
+        FINDINGS_LISTED => findings.push("and more".into()),
+        _ => {}
+    }
+}
