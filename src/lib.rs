@@ -14,6 +14,7 @@ pub mod tree;
 pub mod vm;
 
 pub mod config;
+mod socket;
 
 pub mod execute;
 
@@ -27,3 +28,11 @@ pub mod mempool;
 
 pub mod api;
 pub mod repair;
+
+pub mod control;
+mod miner;
+mod rest;
+
+pub mod node;
+
+pub mod cli;

@@ -1,0 +1,302 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::chain::BlockRef;
+use crate::config::PeerAddress;
+use crate::protocol::{Hash, Hex, TxId};
+
+const EXAMPLES: &str = "\
+Examples:
+  ting run --mine                    run a development node that mines
+  ting kv put greeting hello --wait  store a record on it
+  ting status                        see where it stands
+  ting init --new-network NAME --datadir DIR
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 the data directory needs its operator.";
+
+/// A proof-of-work blockchain node that never loses what it acknowledged.
+#[derive(Debug, Parser)]
+#[command(name = "ting", version, after_help = EXAMPLES)]
+pub struct Cli {
+    /// The data directory [default: `ting` in the platform's data directory]
+    #[arg(long, global = true, env = "TING_DATADIR", value_name = "DIR")]
+    pub datadir: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Make a data directory: for the dev network, a new network, or one to join
+    #[command(
+        after_help = "Examples:\n  ting init --set epoch_blocks=8 --set limits.state=4096\n  ting init --genesis genesis.json --peer node.example:7340"
+    )]
+    Init(Init),
+    /// Run the node in the foreground, until SIGINT, SIGTERM or `ting stop`
+    Run {
+        /// Mine continuously
+        #[arg(long)]
+        mine: bool,
+    },
+    /// Show where the node stands; exits 1 if none is running
+    Status,
+    /// Stop the node, and wait until it has forced everything
+    Stop,
+    /// Mine blocks from the mempool, and wait until they are connected
+    Mine {
+        #[arg(value_name = "N")]
+        count: u64,
+    },
+    /// Show a block, by id or by the height of a connected one
+    Block { block: BlockRef },
+    /// List the end of every branch
+    Tips,
+    /// Show where a transaction occurs, with its receipts
+    Tx {
+        id: TxId,
+        #[command(flatten)]
+        page: Paging,
+    },
+    /// List a program's events
+    Events {
+        /// A program's id, or a genesis program's name
+        program: String,
+        /// Only events whose payload begins with these 32 bytes
+        #[arg(long, value_name = "HEX")]
+        topic: Option<Hash>,
+        #[command(flatten)]
+        heights: Heights,
+        #[command(flatten)]
+        page: Paging,
+    },
+    /// Deploy a .wasm or .wat file; --input is its init input
+    #[command(after_help = "Example:\n  ting deploy counter.wasm --wait")]
+    Deploy {
+        file: PathBuf,
+        /// 32 bytes that tell this deployment from others of the same code [default: zeros]
+        #[arg(long, value_name = "HEX")]
+        salt: Option<Hash>,
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        sending: Sending,
+    },
+    /// Send a call to a program
+    #[command(after_help = "Example:\n  ting call kv --input 04020000006869 --wait")]
+    Call {
+        /// A program's id, or a genesis program's name
+        program: String,
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        sending: Sending,
+    },
+    /// Run a call at the tip without sending it
+    Query {
+        /// A program's id, or a genesis program's name
+        program: String,
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Use the dev network's open store
+    #[command(subcommand)]
+    Kv(Kv),
+    /// Make and show signing keys
+    #[command(subcommand)]
+    Key(Key),
+    /// Show a balance, or send coins
+    #[command(subcommand)]
+    Coin(Coin),
+    /// The operator's transactions that wait for a height, or for limits to rise
+    #[command(subcommand)]
+    Deferred(Deferred),
+    /// Mark a block invalid, and move off it
+    Invalidate { block: BlockRef },
+    /// Clear the marks and failures of a block, and of all above and below it
+    Reconsider { block: BlockRef },
+    /// Write canonical blocks to one file, in the segment format
+    Export {
+        file: PathBuf,
+        #[command(flatten)]
+        heights: Heights,
+    },
+    /// Check, store and connect the blocks of exports or segment files, in any order
+    #[command(after_help = "Example:\n  ting import backup/blocks/*.dat")]
+    Import {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
+    /// Check every frame, page, index and record of a stopped node; changes nothing
+    Verify {
+        /// Also execute the chain again
+        #[arg(long)]
+        deep: bool,
+    },
+    /// Rebuild a stopped node's chain.redb from its block files
+    Reindex {
+        /// Delete the old database first, for a full disk
+        #[arg(long)]
+        discard: bool,
+    },
+    /// Make a consistent copy of a running or stopped node, keys included
+    Backup { dir: PathBuf },
+    /// Give a stopped node's free database space back
+    Compact,
+    /// Look into the database
+    #[command(subcommand)]
+    Db(Db),
+    /// Check a durability log against the order of writes
+    Audit { file: PathBuf },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Default, Args)]
+pub struct Init {
+    /// Start a new production network with this name
+    #[arg(long, value_name = "NAME", conflicts_with = "genesis")]
+    pub new_network: Option<String>,
+    /// Join the network of this genesis.json
+    #[arg(long, value_name = "FILE")]
+    pub genesis: Option<PathBuf>,
+    /// Change a genesis field, such as epoch_blocks=8 or limits.state=4096
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// A peer to dial
+    #[arg(long, value_name = "HOST:PORT")]
+    pub peer: Vec<PeerAddress>,
+}
+
+#[derive(Debug, Args)]
+pub struct Heights {
+    /// The first height
+    #[arg(long, value_name = "H")]
+    pub from: Option<u64>,
+    /// The last height
+    #[arg(long, value_name = "H")]
+    pub to: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+pub struct Paging {
+    /// Items on a page, from 1 to 1000 [default: 100]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u64>,
+    /// The `next` of the page before
+    #[arg(long)]
+    pub cursor: Option<Hex>,
+}
+
+#[derive(Debug, Args)]
+pub struct Input {
+    /// The input, as hex
+    #[arg(long, value_name = "HEX", conflicts_with = "input_file")]
+    pub input: Option<Hex>,
+    /// A file whose bytes are the input
+    #[arg(long, value_name = "FILE")]
+    pub input_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct Sending {
+    /// Wait until it is mined; exits 1 if it trapped
+    #[arg(long)]
+    pub wait: bool,
+    /// Keep it back until it can be in the block at this height
+    #[arg(long, value_name = "N")]
+    pub at_height: Option<u64>,
+    /// Pay this fee in coins, so that other nodes relay and mine it
+    #[arg(long, value_name = "N")]
+    pub fee: Option<u64>,
+    /// The key that signs and pays
+    #[arg(long, value_name = "NAME", default_value = super::keys::DEFAULT_KEY)]
+    pub key: String,
+    /// Instead of an estimate; with --state-limit, it is sent even if it would trap
+    #[arg(long, value_name = "N")]
+    pub compute_limit: Option<u64>,
+    /// Instead of an estimate
+    #[arg(long, value_name = "N")]
+    pub state_limit: Option<u64>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Kv {
+    /// Write a record
+    Put {
+        #[arg(id = "record", value_name = "KEY")]
+        key: String,
+        #[arg(required_unless_present = "value_file", allow_negative_numbers = true)]
+        value: Option<String>,
+        /// A file whose bytes are the value
+        #[arg(long, value_name = "FILE", conflicts_with = "value")]
+        value_file: Option<PathBuf>,
+        #[command(flatten)]
+        sending: Sending,
+    },
+    /// Print a record's value; exits 1 if it is absent
+    Get {
+        key: String,
+        /// As of this block, instead of the tip
+        #[arg(long, value_name = "H")]
+        height: Option<u64>,
+    },
+    /// Delete a record
+    Delete {
+        #[arg(id = "record", value_name = "KEY")]
+        key: String,
+        #[command(flatten)]
+        sending: Sending,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Key {
+    /// Make a key and print its public half; never overwrites one
+    New {
+        #[arg(default_value = super::keys::DEFAULT_KEY)]
+        name: String,
+    },
+    /// Print a key's public half
+    Show {
+        #[arg(default_value = super::keys::DEFAULT_KEY)]
+        name: String,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Coin {
+    /// Show the balance of a public key, or of one of this node's keys
+    Balance {
+        #[arg(value_name = "PUBKEY")]
+        public_key: Option<Hash>,
+        #[arg(long, value_name = "NAME", default_value = super::keys::DEFAULT_KEY, conflicts_with = "public_key")]
+        key: String,
+    },
+    /// Send coins to a public key; the fee is min_fee unless given
+    Send {
+        to: Hash,
+        amount: u64,
+        #[command(flatten)]
+        sending: Sending,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Deferred {
+    /// List them
+    List,
+    /// Drop one
+    Drop { id: TxId },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Db {
+    /// Show rows and bytes by table
+    Stats,
+}

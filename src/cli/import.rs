@@ -1,0 +1,268 @@
+//! `ting import`. This process reads the files, and hands their blocks to the node in batches.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use super::connection::Connection;
+use super::output::{Fields, complain, plural};
+use super::progress::Progress;
+use super::{Context, Reported};
+use crate::api::{Imported, Outcome, Request};
+use crate::chain::ByParent;
+use crate::control::MAX_MESSAGE_BYTES;
+use crate::disk::{Dir, Mode};
+use crate::protocol::{BlockId, ChainId, HEADER_BYTES, Hash, Header, decode};
+use crate::store::{BlockKey, Found, SEGMENT_HEADER_BYTES, Scan, SegmentHeader, read_frame};
+
+const BATCH_BLOCKS: usize = 8_192;
+const BATCH_BYTES: usize = 8 << 20;
+const PROBLEMS_LISTED: usize = 20;
+
+/// Where a frame is in the files being imported.
+#[derive(Debug, Clone, Copy)]
+struct Place {
+    file: usize,
+    offset: u64,
+    length: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Frame {
+    block: BlockKey,
+    parent: BlockId,
+    place: Place,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    stored: u64,
+    known: u64,
+    refused: u64,
+    problems: Vec<String>,
+    height: u64,
+    tip: BlockId,
+    state_root: Hash,
+}
+
+struct Importer<'a> {
+    dir: Dir,
+    paths: &'a [PathBuf],
+    chain_id: ChainId,
+    /// The file being read, or the next to be.
+    file: usize,
+    scan: Option<Scan>,
+    bytes_read: u64,
+    early: ByParent<Frame>,
+    /// Early blocks whose parents have come since.
+    released: VecDeque<Frame>,
+    /// The ends of the branches that the files hold.
+    leaves: BTreeSet<BlockId>,
+    highest: u64,
+    report: Report,
+}
+
+pub fn import(context: &Context, paths: &[PathBuf]) -> Result<()> {
+    let home = context.home()?;
+    let (dir, chain_id) = (context.dir.at(""), home.network.chain_id);
+    let mut total_bytes = 0;
+    for path in paths {
+        ensure!(
+            !path.is_dir(),
+            "{} is a directory; name the files in it, as in blocks/*.dat",
+            path.display()
+        );
+        let file = dir.open(path, Mode::Read)?;
+        total_bytes += file.length()?;
+        match SegmentHeader::read(&file, &chain_id)? {
+            SegmentHeader::Ours => {}
+            SegmentHeader::OtherChain(other) => bail!(
+                "{} belongs to chain {other}, and this node to chain {chain_id}",
+                path.display()
+            ),
+            _ => bail!(
+                "{} is neither an export nor a block file: it does not begin with their 40-byte header",
+                path.display()
+            ),
+        }
+    }
+    let (early, released, leaves, report) = Default::default();
+    let mut importer = Importer {
+        dir,
+        paths,
+        chain_id,
+        file: 0,
+        scan: None,
+        bytes_read: 0,
+        early,
+        released,
+        leaves,
+        highest: 0,
+        report,
+    };
+    // Files with no block in them should leave the data directory untouched.
+    let mut batch = importer.next_batch()?;
+    if !batch.is_empty() || importer.report.problems.is_empty() {
+        context.connect(&home, |node| {
+            let mut progress = Progress::new();
+            while !batch.is_empty() {
+                importer.send(node, batch)?;
+                progress.show("importing", importer.bytes_read, total_bytes);
+                batch = importer.next_batch()?;
+            }
+            importer.finish(node, &mut progress)
+        })?;
+        context.output.report(&importer.report, |report| {
+            let counts = format!(
+                "{} stored, {} known, {} refused",
+                report.stored, report.known, report.refused
+            );
+            Fields::default()
+                .add("blocks", counts)
+                .add("height", report.height)
+                .add("tip", report.tip)
+                .add("state root", report.state_root)
+                .end()
+        })?;
+    }
+    importer.report.problems.iter().for_each(|problem| complain(&format!("error: {problem}")));
+    if importer.report.problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
+}
+
+impl Importer<'_> {
+    fn next_batch(&mut self) -> Result<Vec<(Frame, Vec<u8>)>> {
+        let (mut batch, mut bytes) = (vec![], 0);
+        while batch.len() < BATCH_BLOCKS && bytes < BATCH_BYTES {
+            let Some((place, block)) = self.next_frame()? else { break };
+            if place.length > MAX_MESSAGE_BYTES - 2 * BATCH_BYTES as u64 {
+                self.problem(
+                    &place,
+                    format!("a block of {} bytes is too large to import", place.length),
+                );
+                continue;
+            }
+            let header: Header = decode("header", &block[..HEADER_BYTES])?;
+            bytes += block.len();
+            batch.push((
+                Frame { block: BlockKey::of(&header, header.id()), parent: header.parent, place },
+                block,
+            ));
+        }
+        Ok(batch)
+    }
+
+    /// A block whose parent has come by now, or else the next in the files.
+    fn next_frame(&mut self) -> Result<Option<(Place, Vec<u8>)>> {
+        if let Some(Frame { place, .. }) = self.released.pop_front() {
+            let path = &self.paths[place.file];
+            let Some(block) =
+                read_frame(&self.dir.open(path, Mode::Read)?, place.offset, place.length)?
+            else {
+                bail!("{} changed while it was being imported", path.display());
+            };
+            return Ok(Some((place, block)));
+        }
+        while let Some(path) = self.paths.get(self.file) {
+            let scan = match &mut self.scan {
+                Some(scan) => scan,
+                None => self.scan.insert(Scan::new(
+                    self.dir.open(path, Mode::Read)?,
+                    self.chain_id,
+                    SEGMENT_HEADER_BYTES,
+                )?),
+            };
+            let (file, before) = (self.file, scan.offset());
+            let found = scan.read_next()?;
+            self.bytes_read += scan.offset() - before;
+            match found {
+                Some(Found::Frame { offset, block }) => {
+                    return Ok(Some((Place { file, offset, length: block.len() as u64 }, block)));
+                }
+                Some(Found::Damage { offset, length, tail }) => {
+                    let cause = if tail {
+                        "is cut short or fails its checksum"
+                    } else {
+                        "has a wrong length or checksum"
+                    };
+                    self.problem(
+                        &Place { file, offset, length },
+                        format!("a frame {cause}; {} skipped", plural(length, "byte")),
+                    );
+                }
+                None => (self.file, self.scan) = (file + 1, None),
+            }
+        }
+        Ok(None)
+    }
+
+    fn send(&mut self, node: &mut Connection, batch: Vec<(Frame, Vec<u8>)>) -> Result<()> {
+        let (frames, blocks): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        for (frame, imported) in
+            frames.into_iter().zip(node.ask::<Vec<Imported>>(Request::Import(blocks))?)
+        {
+            match imported {
+                Imported::Stored => self.report.stored += 1,
+                Imported::Known => self.report.known += 1,
+                Imported::Early => {
+                    self.early.park(frame.parent, frame.block.id, frame);
+                    continue;
+                }
+                Imported::BadCopy(cause) | Imported::Refused(cause) => {
+                    self.report.refused += 1;
+                    self.problem(&frame.place, format!("{} is refused: {cause}", frame.block));
+                    continue;
+                }
+            }
+            self.leaves.remove(&frame.parent);
+            self.leaves.insert(frame.block.id);
+            self.highest = self.highest.max(frame.block.height);
+            self.released
+                .extend(self.early.release(&frame.block.id).into_iter().map(|(_, frame)| frame));
+        }
+        Ok(())
+    }
+
+    /// Waits until the node has connected what it is going to, and learns what was invalid.
+    fn finish(&mut self, node: &mut Connection, progress: &mut Progress) -> Result<()> {
+        if let Some(lowest) =
+            self.early.iter().map(|(_, _, frame)| *frame).min_by_key(|frame| frame.block)
+        {
+            let count = self.early.iter().count() as u64;
+            self.report.refused += count;
+            let cause = format!(
+                "its parent {} is neither stored nor accepted from these files",
+                lowest.parent
+            );
+            self.problem(
+                &lowest.place,
+                format!("{} is refused, with {} more: {cause}", lowest.block, count - 1),
+            );
+        }
+        loop {
+            let Outcome { settled, tip, state_root, problems } =
+                node.ask(Request::Outcome(self.leaves.iter().copied().collect()))?;
+            progress.show("connecting", tip.height, self.highest.max(tip.height));
+            if settled {
+                (self.report.height, self.report.tip, self.report.state_root) =
+                    (tip.height, tip.id, state_root);
+                self.report.problems.splice(..0, problems);
+                return Ok(());
+            }
+        }
+    }
+
+    fn problem(&mut self, place: &Place, problem: String) {
+        let problems = &mut self.report.problems;
+        match problems.len() {
+            ..PROBLEMS_LISTED => problems.push(format!(
+                "{}, offset {}: {problem}",
+                self.paths[place.file].display(),
+                place.offset
+            )),
+            PROBLEMS_LISTED => problems.push("and more".into()),
+            _ => {}
+        }
+    }
+}

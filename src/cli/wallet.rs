@@ -1,0 +1,118 @@
+//! The two genesis programs, without hex.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::args::{Coin, Kv};
+use super::connection::Connection;
+use super::{Context, keys, output, send};
+use crate::api::{Public, Request};
+use crate::programs::coin::{self, Account};
+use crate::programs::kv::{self, Op};
+use crate::protocol::{Action, ContractId, Hash, Hex, RecordKey, decode};
+use crate::query::{Record, RecordRead};
+
+pub fn kv(context: &Context, command: Kv) -> Result<()> {
+    let home = context.home()?;
+    let program = send::program(&home, "kv")?;
+    let (op, sending) = match command {
+        Kv::Get { key, height } => {
+            let read =
+                RecordRead { key: RecordKey::of(&program, key.as_bytes()), height, proof: false };
+            return print_value(
+                context,
+                &key,
+                context.connect(&home, |node| whole_record(node, read))?,
+            );
+        }
+        Kv::Put { key, value, value_file, sending } => {
+            let value = value_file.map_or(Ok(value.unwrap_or_default().into()), |path| {
+                send::read_file(context, &path)
+            })?;
+            (Op::Put { key: key.into(), value }, sending)
+        }
+        Kv::Delete { key, sending } => (Op::Delete { key: key.into() }, sending),
+    };
+    send::send_action(context, &home, Action::Call { program, input: kv::input(&[op]) }, &sending)
+}
+
+/// A record with its value, however long that is.
+fn whole_record(node: &mut Connection, read: RecordRead) -> Result<Record> {
+    let mut record: Record = node.read(Public::Record(read))?;
+    if let (None, Some(length)) = (&record.value, record.length) {
+        let mut value = vec![];
+        while (value.len() as u64) < length {
+            let part = Public::RecordPart {
+                read,
+                value_hash: record.value_hash,
+                offset: value.len() as u64,
+            };
+            let bytes = node.request(Request::Public(part))?.bytes;
+            ensure!(!bytes.is_empty(), "the record changed while it was being read");
+            value.extend(bytes);
+        }
+        record.value = Some(Hex(value));
+    }
+    Ok(record)
+}
+
+/// A pipe gets the value's bytes and nothing else; a terminal gets them as a line of text.
+fn print_value(context: &Context, key: &str, record: Record) -> Result<()> {
+    match &record.value {
+        _ if context.output.json => context.output.report(&record, |_| String::new())?,
+        Some(value) if std::io::stdout().is_terminal() => {
+            context.output.report(&(), |()| String::from_utf8_lossy(&value.0).into())?
+        }
+        Some(value) => output::write(&value.0)?,
+        None => {}
+    }
+    ensure!(record.value.is_some(), "there is no record {key:?} at height {}", record.height);
+    Ok(())
+}
+
+pub fn coin(context: &Context, command: Coin) -> Result<()> {
+    let home = context.home()?;
+    let program = send::program(&home, "coin")?;
+    match command {
+        Coin::Balance { public_key, key } => {
+            let owner = public_key.map_or_else(
+                || keys::load(&home.dir, &key).map(|key| Hash(coin::public_key(&key))),
+                Ok,
+            )?;
+            let (Account { balance, nonce }, height) =
+                context.connect(&home, |node| account(node, &program, &owner.0))?;
+            context.output.report(&json!({ "public_key": owner, "balance": balance, "nonce": nonce, "height": height }), |_| balance.to_string())
+        }
+        Coin::Send { to, amount, sending } => send::send_signed(context, &home, &sending, |node| {
+            let fee = sending.fee.unwrap_or(home.config.min_fee(&home.network.genesis));
+            let (terms, key) = send::terms(&home, node, &sending, fee)?;
+            let balance = account(node, &program, &coin::public_key(&key))?.0.balance;
+            let insists = sending.compute_limit.is_some() && sending.state_limit.is_some();
+            ensure!(
+                insists || amount.checked_add(fee).is_some_and(|cost| cost <= balance),
+                "key {:?} has {balance} coins, which does not cover {amount} and a fee of {fee}",
+                sending.key
+            );
+            Ok(terms.transfer(&key, &to.0, amount))
+        }),
+    }
+}
+
+/// An account, and the height that it was read at.
+fn account(
+    node: &mut Connection,
+    program: &ContractId,
+    owner: &coin::PublicKey,
+) -> Result<(Account, u64)> {
+    let record: Record = node.read(Public::Record(RecordRead {
+        key: Account::record_key(program, owner),
+        height: None,
+        proof: false,
+    }))?;
+    Ok((
+        record.value.map(|value| decode("account", &value.0)).transpose()?.unwrap_or_default(),
+        record.height,
+    ))
+}

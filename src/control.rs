@@ -1,0 +1,88 @@
+//! The control channel: the operator's requests, over a Unix socket in the data directory.
+//!
+//! Each message is a u64 length and then Borsh: a `Request` one way, an `Answer<Response>` back.
+
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use borsh::{BorshDeserialize, BorshSerialize};
+
+use crate::api::{Request, Response, Session};
+use crate::disk::Dir;
+use crate::protocol::encoded_len;
+use crate::query::{Answer, Kind};
+use crate::socket::SocketPath;
+
+pub const SOCKET_FILE: &str = "control.sock";
+
+/// The longest message, and so the largest block that `import` and `export` handle.
+pub const MAX_MESSAGE_BYTES: u64 = 3 << 30;
+
+fn send(stream: &UnixStream, message: &impl BorshSerialize) -> io::Result<()> {
+    let mut writer = BufWriter::new(stream);
+    writer.write_all(&encoded_len(message).to_le_bytes())?;
+    message.serialize(&mut writer)?;
+    writer.flush()
+}
+
+/// Memory follows the bytes that arrive, not the length that they claim.
+fn receive<T: BorshDeserialize>(reader: &mut impl Read) -> io::Result<T> {
+    let mut length = [0; 8];
+    reader.read_exact(&mut length)?;
+    match u64::from_le_bytes(length) {
+        length @ ..=MAX_MESSAGE_BYTES => T::try_from_reader(&mut reader.take(length)),
+        length => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("a message of {length} bytes is over the limit"),
+        )),
+    }
+}
+
+/// Answers one client's requests until it hangs up.
+pub fn serve(stream: &UnixStream, mut session: Session) {
+    let mut reader = BufReader::new(stream);
+    loop {
+        let (answer, understood) = match receive(&mut reader) {
+            Ok(request) => (session.dispatch(request), true),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return,
+            Err(error) => {
+                let message = format!(
+                    "the node cannot read the request ({error}); is it another release than this command?"
+                );
+                (Err(Kind::Invalid.because(message)), false)
+            }
+        };
+        if send(stream, &answer).is_err() || !understood {
+            return;
+        }
+    }
+}
+
+/// A connection to the node that runs in a data directory.
+pub struct Client(BufReader<UnixStream>);
+
+impl Client {
+    /// `None` if no node is listening.
+    pub fn connect(dir: &Dir) -> io::Result<Option<Self>> {
+        match SocketPath::new(dir, SOCKET_FILE).and_then(|path| path.connect()) {
+            Ok(stream) => Ok(Some(Self(BufReader::new(stream)))),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn ask(&mut self, request: &Request) -> Answer<Response> {
+        let answer = send(self.0.get_ref(), request).and_then(|()| receive(&mut self.0));
+        answer.map_err(|error| {
+            Kind::Unavailable
+                .because(format!("the node stopped before it answered ({error}); see its log"))
+        })?
+    }
+}

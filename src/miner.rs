@@ -1,0 +1,105 @@
+//! The `miner` role: grinding a template. A mined block enters the chain like any other.
+
+use std::time::Duration;
+
+use crate::api::{Api, PoolCommand, PushResult};
+use crate::chain::Source;
+use crate::config::{Config, DEV_NETWORK};
+use crate::programs::coin;
+use crate::protocol::{Block, CheckedBlock, Genesis};
+use crate::query::{Answer, Kind};
+use crate::store::BlockKey;
+
+/// A few milliseconds of hashing, between looks at the tip.
+const ATTEMPTS: u64 = 1 << 14;
+/// A template is made again after this long, for a fresh time, and sooner for a new transaction.
+const TEMPLATE_LIFE: Duration = Duration::from_secs(10);
+const TEMPLATE_LIFE_WITH_NEWS: Duration = Duration::from_secs(1);
+
+pub struct Miner {
+    api: Api,
+    /// Why this node may not mine.
+    objection: Option<String>,
+}
+
+/// Why a node with this configuration may not mine, if it may not.
+pub fn objection(config: &Config, genesis: &Genesis) -> Option<String> {
+    (config.reward_to.is_none() && genesis.name != DEV_NETWORK).then(|| {
+        "mining on this network needs a key to reward: set reward_to in config.json to the public key that `ting key new` prints".into()
+    })
+}
+
+impl Miner {
+    pub fn new(api: Api, config: &Config) -> Self {
+        Self { objection: objection(config, &api.setup.network.genesis), api }
+    }
+
+    /// A template on the best branch, once the tip has settled on it.
+    pub fn template(&self) -> Answer<Block> {
+        if let Some(objection) = &self.objection {
+            return Err(Kind::Invalid.because(objection));
+        }
+        self.api.wait(Duration::MAX, |chain| Ok(!chain.moving && chain.replay.is_none()))?;
+        self.api.ask(&self.api.roles.mempool, PoolCommand::Template)
+    }
+
+    /// Grinds a template and connects the block. `None` if the template went stale first.
+    pub fn mine(&self, mut block: Block) -> Answer<Option<BlockKey>> {
+        let (shared, dir) = (&self.api.shared, &self.api.setup.dir);
+        let (began, arrivals) = (dir.uptime(), shared.pool.read().arrivals());
+        // From a fixed nonce, a block mined after `invalidate` could be the marked one again.
+        block.header.nonce = u128::from(dir.time_ms()) << 64 | began.as_nanos();
+        while !block.header.grind(ATTEMPTS) {
+            self.api.setup.vm.check_stop()?;
+            let life = if shared.pool.read().arrivals() == arrivals {
+                TEMPLATE_LIFE
+            } else {
+                TEMPLATE_LIFE_WITH_NEWS
+            };
+            if shared.chain.get().metadata.tip.id != block.header.parent
+                || dir.uptime() > began + life
+            {
+                return Ok(None);
+            }
+        }
+        if self.api.reader.view()?.metadata.tip.id != block.header.parent {
+            return Ok(None);
+        }
+        let block = CheckedBlock::new(block).map_err(|error| Kind::Storage.because(error))?;
+        let key = BlockKey::of(&block.header, block.id());
+        Ok((self.api.connect(block, Source::Mined, Duration::MAX)? == PushResult::Connected)
+            .then_some(key))
+    }
+
+    /// One round of continuous mining. Returns how long it is until the next block is due.
+    pub fn mine_if_due(&self) -> Answer<Duration> {
+        let pause = self.pause()?;
+        if !pause.is_zero() && self.api.shared.pool.read().is_empty() {
+            return Ok(pause);
+        }
+        let template = self.template()?;
+        let claim = self.api.setup.network.coin().map(coin::claim_reward);
+        if !pause.is_zero()
+            && template.transactions.iter().all(|transaction| Some(transaction) == claim.as_ref())
+        {
+            return Ok(pause);
+        }
+        self.mine(template).map(|_| Duration::ZERO)
+    }
+
+    /// How long continuous mining waits before a block that has no transaction to take. A fixed
+    /// target sets no pace, so the block interval does.
+    fn pause(&self) -> Answer<Duration> {
+        let genesis = &self.api.setup.network.genesis;
+        if genesis.half_life_ms != 0 {
+            return Ok(Duration::ZERO);
+        }
+        let view = self.api.reader.view()?;
+        let due_ms = view
+            .header(&view.metadata.tip)?
+            .header
+            .time_ms
+            .saturating_add(genesis.block_interval_ms);
+        Ok(Duration::from_millis(due_ms.saturating_sub(self.api.setup.dir.time_ms())))
+    }
+}

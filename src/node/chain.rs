@@ -1,0 +1,189 @@
+//! The `chain` thread. It takes stop, completions, the operator's commands and blocks, in that
+//! order, and steps when none of them waits.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use anyhow::Context;
+use crossbeam::channel::{Receiver, Select, Sender, select};
+
+use crate::api::{BlockBatch, ChainCommand, Reply, Shared};
+use crate::chain::{Accepted, Chain, Opening, Rebuilt, ReplayJob, Snapshot, Ticket};
+use crate::error::{Result, StorageError};
+use crate::protocol::BlockId;
+use crate::store::{Append, Reason, Store, SyncedFrame};
+
+/// How often an idle chain looks at the free space, and at a replay that is backing off.
+const TICK: Duration = Duration::from_secs(1);
+/// How often progress is logged while catching up.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct Queues {
+    pub commands: Receiver<ChainCommand>,
+    pub blocks: Receiver<BlockBatch>,
+    /// One batch is out at a time, so neither this thread nor `blockfile` ever waits to send.
+    pub appends: Sender<Vec<Append>>,
+    pub synced: Receiver<Vec<SyncedFrame>>,
+    pub replayed: Receiver<(ReplayJob, Result<Rebuilt>)>,
+    pub feeders_done: Receiver<()>,
+}
+
+/// An answer that is held back until its blocks are committed.
+struct Promise {
+    ticket: Ticket,
+    results: Vec<(BlockId, Accepted)>,
+    reply: Reply<Vec<Accepted>>,
+}
+
+struct Loop<'a> {
+    chain: Chain,
+    queues: &'a Queues,
+    shared: &'a Shared,
+    promises: VecDeque<Promise>,
+    appending: bool,
+    /// No step is taken before the first command.
+    holding: bool,
+    logged_at: Duration,
+}
+
+pub(super) fn run(
+    chain: Chain,
+    opening: Opening,
+    queues: &Queues,
+    shared: &Shared,
+) -> anyhow::Result<Store> {
+    let holding = opening == Opening::Hold;
+    let mut this = Loop {
+        chain,
+        queues,
+        shared,
+        promises: VecDeque::new(),
+        appending: false,
+        holding,
+        logged_at: Duration::ZERO,
+    };
+    let mut stopped = Ok(());
+    while stopped.is_ok() && !shared.stop.is_requested() {
+        stopped = this.turn();
+    }
+    shared.stop.request();
+    stopped
+        .or_else(
+            |error| if matches!(error, StorageError::Interrupted) { Ok(()) } else { Err(error) },
+        )
+        .context("the chain stopped")?;
+
+    _ = queues.feeders_done.recv();
+    if let Some(frames) = this.appending.then(|| queues.synced.recv().ok()).flatten() {
+        this.chain.synced(frames);
+    }
+    this.chain.force(Reason::Shutdown).context("the last commit failed")?;
+    Ok(this.chain.into_store())
+}
+
+impl Loop<'_> {
+    fn turn(&mut self) -> Result<()> {
+        let queues = self.queues;
+        if let Ok(frames) = queues.synced.try_recv() {
+            self.appending = false;
+            self.chain.synced(frames);
+        } else if let Ok((job, result)) = queues.replayed.try_recv() {
+            self.chain.replay_ended(job, result);
+        } else if let Ok(command) = queues.commands.try_recv() {
+            self.obey(command)?;
+        } else if let Some(batch) =
+            self.chain.wants_blocks().then(|| queues.blocks.try_recv().ok()).flatten()
+        {
+            self.accept(batch)?;
+        } else if self.appending && self.chain.wants_blocks() {
+            // The sync is about to make the next step longer, and a longer step is a faster one.
+            self.sleep();
+        } else if self.holding || !self.chain.step(&|| !queues.commands.is_empty())? {
+            self.publish();
+            self.rest()?;
+        }
+        if !self.appending && self.chain.is_appending() {
+            self.appending = queues.appends.send(self.chain.take_appends()).is_ok();
+        }
+        self.publish();
+        Ok(())
+    }
+
+    /// With no step left to take, blocks are welcome whatever the backlog.
+    fn rest(&mut self) -> Result<()> {
+        match self.queues.blocks.try_recv() {
+            Ok(batch) => self.accept(batch),
+            Err(_) if self.sleep() => Ok(()),
+            Err(_) => self.chain.check_disk(),
+        }
+    }
+
+    /// Waits until some queue has something. False if a tick passed first.
+    fn sleep(&self) -> bool {
+        let (mut any, queues) = (Select::new(), self.queues);
+        any.recv(&self.shared.stop.requested);
+        any.recv(&queues.synced);
+        any.recv(&queues.replayed);
+        any.recv(&queues.commands);
+        any.recv(&queues.blocks);
+        any.ready_timeout(TICK).is_ok()
+    }
+
+    fn obey(&mut self, command: ChainCommand) -> Result<()> {
+        let (result, reply) = match command {
+            ChainCommand::Invalidate(block, reply) => (self.chain.invalidate(block)?, reply),
+            ChainCommand::Reconsider(block, reply) => (self.chain.reconsider(block)?, reply),
+            ChainCommand::Force => return self.chain.force(Reason::Interval),
+            ChainCommand::HoldCommits { release, reply } => {
+                self.chain.force(Reason::Backup)?;
+                self.publish();
+                _ = reply.send(self.chain.metadata().cursor);
+                select! {
+                    recv(release) -> _ => return Ok(()),
+                    recv(self.shared.stop.requested) -> _ => return Ok(()),
+                }
+            }
+        };
+        self.holding &= result.is_err();
+        self.publish();
+        _ = reply.send(result);
+        Ok(())
+    }
+
+    fn accept(&mut self, BlockBatch { blocks, source, reply }: BlockBatch) -> Result<()> {
+        self.chain.check_disk()?;
+        let accepted =
+            blocks.into_iter().map(|block| Ok((block.key().id, self.chain.accept(block, source)?)));
+        let results = accepted.collect::<Result<_>>()?;
+        self.promises.push_back(Promise { ticket: self.chain.ticket(), results, reply });
+        Ok(())
+    }
+
+    /// Shows what is committed, and only then answers those who waited for it.
+    fn publish(&mut self) {
+        let Some(snapshot) = self.chain.snapshot() else { return };
+        let shown = self.shared.chain.get();
+        if snapshot != *shown {
+            self.log_progress(&shown, &snapshot);
+            self.shared.chain.set(snapshot);
+        }
+        while let Some(Promise { results, reply, .. }) =
+            self.promises.pop_front_if(|promise| self.chain.is_committed(promise.ticket))
+        {
+            let stored = results.iter().filter(|(_, accepted)| *accepted == Accepted::Stored);
+            stored.for_each(|(block, _)| self.chain.acknowledge(*block));
+            _ = reply.send(results.into_iter().map(|(_, accepted)| accepted).collect());
+        }
+    }
+
+    fn log_progress(&mut self, shown: &Snapshot, now: &Snapshot) {
+        let (before, tip, uptime) =
+            (shown.metadata.tip, now.metadata.tip, self.chain.setup().dir.uptime());
+        if tip != before && now.best_header == tip {
+            log::info!("connected {tip}");
+        } else if tip != before && uptime >= self.logged_at + PROGRESS_INTERVAL {
+            log::info!("at height {} of {}", tip.height, now.best_header.height);
+            self.logged_at = uptime;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! A data directory: its two edited files, and its lock.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+use crate::chain::{Settings, Setup};
+use crate::config::{self, CONFIG_FILE, Config, GENESIS_FILE};
+use crate::disk::{Dir, DurabilityLog, Handle, Mode};
+use crate::execute::Network;
+use crate::signal::Stop;
+use crate::vm::Vm;
+
+const LOCK_FILE: &str = "lock";
+
+/// One process to a directory. The system releases it however the process ends.
+pub struct Lock {
+    _file: Handle,
+}
+
+impl Lock {
+    /// `None`, with no file changed, if another process holds it.
+    pub fn try_take(dir: &Dir) -> Result<Option<Self>> {
+        let file =
+            dir.open(LOCK_FILE, if dir.exists(LOCK_FILE)? { Mode::Read } else { Mode::Create })?;
+        Ok(file.try_lock()?.then_some(Self { _file: file }))
+    }
+}
+
+/// A data directory whose `config.json` and `genesis.json` have been read and checked.
+#[derive(Clone)]
+pub struct Home {
+    pub dir: Dir,
+    pub config: Config,
+    pub network: Arc<Network>,
+}
+
+impl Home {
+    pub fn read(dir: Dir) -> Result<Self> {
+        let Some(genesis) = config::read(&dir, GENESIS_FILE)? else {
+            let root = dir.root().display();
+            bail!(
+                "{root} has no {GENESIS_FILE}. If this is the right place for a new chain, run `ting init --datadir {root}`"
+            );
+        };
+        let network =
+            Network::new(genesis).with_context(|| dir.path(GENESIS_FILE).display().to_string())?;
+        let config = config::read(&dir, CONFIG_FILE)?.unwrap_or_default();
+        Ok(Self { dir, config, network: Arc::new(network) })
+    }
+
+    /// Starts the durability log, if one is configured. Only the holder of the lock may.
+    pub fn open_durability_log(&mut self, _: &Lock) -> Result<Option<Arc<DurabilityLog>>> {
+        let Some(path) = &self.config.durability_log else { return Ok(None) };
+        let log = Arc::new(DurabilityLog::open(self.dir.path(path))?);
+        self.dir = self.dir.clone().with_log(log.clone());
+        Ok(Some(log))
+    }
+
+    pub fn setup(&self, stop: &Stop) -> Setup {
+        let vm =
+            Arc::new(Vm::new(self.config.program_cache_mib.bytes() as usize, stop.flag.clone()));
+        Setup {
+            dir: self.dir.clone(),
+            network: self.network.clone(),
+            vm,
+            settings: Settings::new(&self.config),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The threads that listen: `control`, `gate` and `rest-N`.
+
+use std::collections::BTreeMap;
+use std::net::{Shutdown, TcpListener};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+
+use super::home::Home;
+use super::threads::{self, Threads};
+use crate::api::{Api, Session};
+use crate::control;
+use crate::rest::{self, Gate};
+use crate::socket::SocketPath;
+
+/// More commands than this at once wait for their turn.
+const CONTROL_CLIENTS: usize = 64;
+/// A command that stops reading must not hold up a shutdown.
+const CONTROL_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+/// The ports that the node listens on.
+pub(super) struct Ports {
+    rest: Option<TcpListener>,
+}
+
+impl Ports {
+    pub fn bind(home: &Home) -> Result<Self> {
+        let bind = |address| {
+            TcpListener::bind(address)
+                .with_context(|| format!("cannot listen on {address}; set rest_listen in config.json to another address, or to null"))
+        };
+        Ok(Self { rest: home.config.rest_listen.map(bind).transpose()? })
+    }
+
+    /// REST comes up first, so that it is there for whoever has seen the control channel answer.
+    pub fn serve(self, home: &Home, threads: &mut Threads) -> Result<()> {
+        if let Some(listener) = self.rest {
+            let address = listener.local_addr()?;
+            serve_rest(listener, home, threads).context("cannot start the REST server")?;
+            log::info!("REST listens on http://{address}");
+        }
+        let cannot_listen =
+            || format!("cannot listen on {}", home.dir.path(control::SOCKET_FILE).display());
+        let path = SocketPath::new(&home.dir, control::SOCKET_FILE).with_context(cannot_listen)?;
+        let listener = path.listen().with_context(cannot_listen)?;
+        threads.spawn("control", move |api| {
+            serve_control(listener, &api);
+            path.remove();
+            Ok(())
+        })
+    }
+}
+
+fn serve_rest(listener: TcpListener, home: &Home, threads: &mut Threads) -> Result<()> {
+    let workers = home.config.rest_threads.get() as usize;
+    let path = SocketPath::new(&home.dir, rest::SOCKET_FILE)?;
+    let server =
+        tiny_http::Server::from_listener(path.listen()?, None).map_err(|error| anyhow!(error))?;
+    // The server removes its socket by this path when it is dropped, so the path is dropped second.
+    let server = Arc::new((server, path));
+    let behind = server.clone();
+    threads.spawn("gate", move |api| {
+        let served = Gate::new(listener, &behind.1, workers, &api).and_then(Gate::run);
+        (0..workers).for_each(|_| behind.0.unblock());
+        Ok(served?)
+    })?;
+    (0..workers).try_for_each(|number| {
+        let server = server.clone();
+        threads.spawn(&format!("rest-{number}"), move |api| {
+            server.0.incoming_requests().for_each(|request| rest::respond(&api, request));
+            anyhow::ensure!(api.shared.stop.is_requested(), "the REST server stopped");
+            Ok(())
+        })
+    })
+}
+
+/// A thread for each client, since one may wait for a long time.
+fn serve_control(listener: UnixListener, api: &Api) {
+    let (listener, stop) = (Arc::new(listener), &api.shared.stop);
+    let waker = listener.clone();
+    let _wake =
+        stop.bell.listen(move || _ = rustix::net::shutdown(&*waker, rustix::net::Shutdown::Both));
+    let clients = Mutex::new(BTreeMap::<u64, Arc<UnixStream>>::new());
+    std::thread::scope(|scope| {
+        for number in (0..).take_while(|_| !stop.is_requested()) {
+            let room = clients.lock().len() < CONTROL_CLIENTS;
+            let Some(stream) =
+                room.then(|| listener.accept().ok()).flatten().map(|(stream, _)| Arc::new(stream))
+            else {
+                _ = stop.requested.recv_timeout(ACCEPT_PAUSE);
+                continue;
+            };
+            _ = stream.set_write_timeout(Some(CONTROL_WRITE_TIMEOUT));
+            clients.lock().insert(number, stream.clone());
+            let clients = &clients;
+            let spawned = threads::builder("control").spawn_scoped(scope, move || {
+                control::serve(&stream, Session::new(api.clone()));
+                clients.lock().remove(&number);
+            });
+            if spawned.is_err() {
+                clients.lock().remove(&number);
+            }
+        }
+        // Reading only, so that an answer on its way, such as that to `stop`, still arrives.
+        clients.lock().values().for_each(|stream| _ = stream.shutdown(Shutdown::Read));
+    });
+}

@@ -1,0 +1,177 @@
+//! The loops of the `blockfile`, `flusher`, `mempool`, `miner` and `replay` threads.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossbeam::channel::{Receiver, Sender, select};
+
+use crate::api::{Api, ChainCommand, MineCommand, PoolCommand};
+use crate::chain::{Rebuilt, Replay, ReplayJob};
+use crate::error::{self, StorageError};
+use crate::mempool::{self, Mempool};
+use crate::miner::Miner;
+use crate::query::{Answer, Kind};
+use crate::store::{Append, BlockKey, BlockWriter, SyncedFrame};
+
+/// How long a role sleeps when only the clock can bring it work.
+const TICK: Duration = Duration::from_secs(1);
+
+/// Ends when `chain` has, so that the last commit can still get its frames.
+pub(super) fn blockfile(
+    mut writer: BlockWriter,
+    appends: &Receiver<Vec<Append>>,
+    synced: &Sender<Vec<SyncedFrame>>,
+) -> Result<()> {
+    for blocks in appends {
+        let frames;
+        (writer, frames) = writer.append(&blocks).context("a block could not be stored")?;
+        _ = synced.send(frames);
+    }
+    Ok(())
+}
+
+/// Tells `chain` to force once commits have been left unforced for the interval.
+pub(super) fn flusher(api: &Api) -> Result<()> {
+    let (stop, interval) = (&api.shared.stop, api.setup.settings.store.commit_interval);
+    while !stop.is_requested() {
+        let forcing = api.shared.chain.get().forcing;
+        let left = (forcing.forced_at + interval).saturating_sub(api.setup.dir.uptime());
+        if left.is_zero() && forcing.unforced_commits > 0 {
+            _ = api.roles.chain.try_send(ChainCommand::Force);
+        }
+        // Past the deadline a commit forces itself, so there is no hurry to look again.
+        _ = stop.requested.recv_timeout(if left.is_zero() { TICK } else { left });
+    }
+    Ok(())
+}
+
+pub(super) fn mempool(
+    mut mempool: Mempool,
+    commands: &Receiver<PoolCommand>,
+    api: &Api,
+) -> Result<()> {
+    let (shared, tip_moved) = (&api.shared, api.shared.chain.changed.wakes());
+    loop {
+        let arrivals = shared.pool.read().arrivals();
+        select! {
+            recv(shared.stop.requested) -> _ => return Ok(()),
+            recv(tip_moved.receiver) -> _ => {
+                // In the middle of a move, transactions would come back only to leave again.
+                if !shared.chain.get().moving {
+                    mempool.catch_up()?;
+                }
+            }
+            recv(commands) -> command => obey(&mut mempool, command?)?,
+        }
+        if shared.pool.read().arrivals() != arrivals {
+            shared.pool_changed.ring();
+        }
+    }
+}
+
+fn obey(mempool: &mut Mempool, command: PoolCommand) -> error::Result<()> {
+    match command {
+        PoolCommand::Submit(transaction, sender, reply) => {
+            match mempool.submit(transaction, sender) {
+                // Only the operator's can write a file, and a stranger's must not stop the node.
+                Err(error) if matches!(sender, mempool::Sender::Operator { .. }) => {
+                    return Err(error);
+                }
+                result => _ = reply.send(result.map_err(Into::into)),
+            }
+        }
+        PoolCommand::Template(reply) => _ = reply.send(mempool.template()?),
+        PoolCommand::Deferred(reply) => {
+            mempool.catch_up()?;
+            _ = reply.send(mempool.deferred());
+        }
+        PoolCommand::DropDeferred(id, reply) => _ = reply.send(mempool.drop_deferred(&id)?),
+    }
+    Ok(())
+}
+
+pub(super) fn miner(
+    miner: &Miner,
+    continuous: bool,
+    commands: &Receiver<MineCommand>,
+    api: &Api,
+) -> Result<()> {
+    let shared = &api.shared;
+    let (tip_moved, pool_changed) = (shared.chain.changed.wakes(), shared.pool_changed.wakes());
+    let mut pause = Duration::ZERO;
+    loop {
+        select! {
+            recv(shared.stop.requested) -> _ => return Ok(()),
+            recv(commands) -> command => drop(command?.0.send(mine_one(miner))),
+            recv(tip_moved.receiver) -> _ => {}
+            recv(pool_changed.receiver) -> _ => {}
+            default(pause) => {}
+        }
+        pause = TICK;
+        if continuous && api.is_caught_up() && shared.chain.get().storing {
+            match miner.mine_if_due() {
+                Ok(left) => pause = left.min(TICK),
+                // A block of ours that is refused or invalid is no reason to stop serving.
+                Err(failure)
+                    if matches!(
+                        failure.kind,
+                        Kind::Invalid | Kind::Conflict | Kind::Unavailable
+                    ) =>
+                {
+                    api.setup.vm.check_stop()?;
+                    log::warn!("mining: {failure}");
+                    _ = shared.stop.requested.recv_timeout(TICK);
+                }
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+    }
+}
+
+fn mine_one(miner: &Miner) -> Answer<BlockKey> {
+    loop {
+        if let Some(block) = miner.mine(miner.template()?)? {
+            return Ok(block);
+        }
+    }
+}
+
+/// Runs whichever replay the chain's snapshot asks for, and gives one up when it no longer does.
+pub(super) fn replay(
+    replayed: &Sender<(ReplayJob, error::Result<Rebuilt>)>,
+    api: &Api,
+) -> Result<()> {
+    let (shared, changed) = (&api.shared, api.shared.chain.changed.wakes());
+    let mut last = None;
+    loop {
+        if let Some(job) = shared.chain.get().replay.filter(|job| Some(*job) != last) {
+            last = Some(job);
+            match run_replay(job, api) {
+                Err(StorageError::Interrupted) => continue,
+                result => select! {
+                    send(replayed, (job, result)) -> _ => {}
+                    recv(shared.stop.requested) -> _ => {}
+                },
+            }
+        }
+        select! {
+            recv(shared.stop.requested) -> _ => return Ok(()),
+            recv(changed.receiver) -> _ => {}
+        }
+    }
+}
+
+fn run_replay(job: ReplayJob, api: &Api) -> error::Result<Rebuilt> {
+    let shared = &api.shared;
+    let cancelled = || shared.stop.is_requested() || shared.chain.get().replay != Some(job);
+    shared.replay_height.store(0, Ordering::Relaxed);
+    let mut replay = Replay::start(&api.setup, api.reader.clone(), job)?;
+    while !replay.advance(&cancelled)? {
+        shared.replay_height.store(replay.height(), Ordering::Relaxed);
+        if cancelled() {
+            return Err(StorageError::Interrupted);
+        }
+    }
+    Ok(replay.finish())
+}

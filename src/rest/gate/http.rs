@@ -1,0 +1,176 @@
+//! The heads of requests and replies, as far as the gate needs to understand them.
+
+use std::io::Write;
+
+use super::{MAX_BODY_BYTES, MAX_HEAD_BYTES};
+use crate::rest::reply::Reply;
+use crate::rest::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER};
+
+const MAX_HEADERS: usize = 100;
+
+/// The request headers that a worker looks at. It is given no others, so nothing that a client
+/// sends can change how tiny_http frames a message.
+const PASSED_ON: [&str; 3] = ["Content-Type", "Host", "Origin"];
+
+/// A client's request head.
+pub(super) struct Head {
+    pub length: usize,
+    pub body_bytes: usize,
+    /// The head to send to a worker.
+    pub forward: Vec<u8>,
+    pub manner: Manner,
+    pub expects_continue: bool,
+}
+
+/// What shapes the way in which a request is served.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Manner {
+    pub post: bool,
+    pub head_only: bool,
+    pub keep_alive: bool,
+}
+
+/// `None` until the head is whole.
+pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
+    let too_large = || {
+        Reply::error(
+            431,
+            format!("a request head may have {MAX_HEAD_BYTES} bytes and {MAX_HEADERS} headers"),
+        )
+    };
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let length = match request.parse(&bytes[..bytes.len().min(MAX_HEAD_BYTES)]) {
+        Ok(httparse::Status::Complete(length)) => length,
+        Ok(httparse::Status::Partial) if bytes.len() < MAX_HEAD_BYTES => return Ok(None),
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            return Err(too_large());
+        }
+        Err(error) => return Err(Reply::error(400, format!("not an HTTP/1 request: {error}"))),
+    };
+    let values = |name: &'static str| {
+        let named =
+            request.headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+        named.map(|header| String::from_utf8_lossy(header.value))
+    };
+    let says =
+        |name, word: &str| values(name).any(|value| value.to_ascii_lowercase().contains(word));
+    if values("Transfer-Encoding").next().is_some() {
+        return Err(Reply::error(411, "send the body with a Content-Length"));
+    }
+    let body_bytes = match values("Content-Length")
+        .map(|value| value.trim().parse::<u64>())
+        .collect::<Vec<_>>()[..]
+    {
+        [] => 0,
+        [Ok(bytes)] if bytes <= MAX_BODY_BYTES as u64 => bytes as usize,
+        [Ok(bytes)] => {
+            return Err(Reply::error(
+                413,
+                format!("the body has {bytes} bytes, and the limit is {MAX_BODY_BYTES}"),
+            ));
+        }
+        _ => return Err(Reply::error(400, "Content-Length must be one number")),
+    };
+    let (method, target) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
+    if !target.is_ascii() {
+        return Err(Reply::error(400, "the path must be percent-encoded"));
+    }
+    let manner = Manner {
+        post: method == "POST",
+        head_only: method == "HEAD",
+        keep_alive: request.version == Some(1) && !says("Connection", "close"),
+    };
+    let mut forward = vec![];
+    _ = write!(forward, "{} {target} HTTP/1.1\r\n", if manner.head_only { "GET" } else { method });
+    for name in PASSED_ON {
+        if let Some(value) = values(name).next() {
+            _ = write!(
+                forward,
+                "{name}: {}\r\n",
+                value.replace(|c: char| !c.is_ascii() || c.is_ascii_control(), "?")
+            );
+        }
+    }
+    _ = write!(forward, "Content-Length: {body_bytes}\r\n\r\n");
+    Ok(Some(Head {
+        length,
+        body_bytes,
+        forward,
+        manner,
+        expects_continue: says("Expect", "100-continue"),
+    }))
+}
+
+/// A worker's whole reply.
+#[derive(Default)]
+pub(super) struct Answer {
+    pub ok: bool,
+    /// The status line, and the headers that are the client's business.
+    head: Vec<u8>,
+    pub body: Vec<u8>,
+    total_bytes: Option<u64>,
+    /// The request for the next part.
+    pub more: Option<Vec<u8>>,
+    pub wait_secs: Option<u64>,
+}
+
+impl Answer {
+    /// Takes a reply out of `bytes`, once it is whole.
+    pub fn take(bytes: &mut Vec<u8>) -> Result<Option<Self>, httparse::Error> {
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut reply = httparse::Response::new(&mut headers);
+        let httparse::Status::Complete(length) = reply.parse(bytes)? else { return Ok(None) };
+        let (mut answer, mut body_bytes) = (Self::new(reply.code.unwrap_or(500)), 0);
+        for header in reply.headers {
+            let value = String::from_utf8_lossy(header.value);
+            match header.name {
+                "Content-Length" => body_bytes = value.parse().unwrap_or(0),
+                TOTAL_HEADER => answer.total_bytes = value.parse().ok(),
+                MORE_HEADER => {
+                    answer.more = Some(format!("GET {value} HTTP/1.1\r\n\r\n").into_bytes())
+                }
+                WAIT_HEADER => answer.wait_secs = value.parse().ok(),
+                "Server" | "Connection" => {}
+                name => _ = write!(answer.head, "{name}: {value}\r\n"),
+            }
+        }
+        if bytes.len() < length + body_bytes {
+            return Ok(None);
+        }
+        answer.body = std::mem::take(bytes);
+        answer.body.drain(..length);
+        Ok(Some(answer))
+    }
+
+    fn new(status: u16) -> Self {
+        let head = format!(
+            "HTTP/1.1 {status} {}\r\n",
+            tiny_http::StatusCode(status).default_reason_phrase()
+        );
+        Self { ok: status == 200, head: head.into_bytes(), ..Self::default() }
+    }
+
+    /// The bytes that the client gets.
+    pub fn into_bytes(mut self, manner: Manner) -> Vec<u8> {
+        let length = self.total_bytes.unwrap_or(self.body.len() as u64);
+        let closing = if manner.keep_alive { "" } else { "Connection: close\r\n" };
+        _ = write!(self.head, "Content-Length: {length}\r\n{closing}\r\n");
+        if !manner.head_only {
+            self.head.append(&mut self.body);
+        }
+        self.head
+    }
+}
+
+/// A reply of the gate's own.
+impl From<Reply> for Answer {
+    fn from(reply: Reply) -> Self {
+        let mut answer = Self { body: reply.body, ..Self::new(reply.status) };
+        reply
+            .headers
+            .iter()
+            .for_each(|(name, value)| _ = write!(answer.head, "{name}: {value}\r\n"));
+        answer
+    }
+}
