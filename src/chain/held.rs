@@ -12,10 +12,12 @@ use crate::store::{BlockKey, Status};
 const HELD_BLOCKS: usize = 4_096;
 const HELD_BYTES: usize = 32 << 20;
 
+type Body = Arc<Vec<u8>>;
+
 #[derive(Default)]
 pub(super) struct Held {
     /// When each came, and its body if that is kept.
-    blocks: BTreeMap<BlockKey, (u64, Option<Arc<Vec<u8>>>)>,
+    blocks: BTreeMap<BlockKey, (u64, Option<Body>)>,
     by_age: BTreeMap<u64, BlockKey>,
     arrivals: u64,
     bytes: usize,
@@ -29,14 +31,14 @@ impl Held {
         }
     }
 
-    pub fn body(&self, block: &BlockKey) -> Option<&Arc<Vec<u8>>> {
+    pub fn body(&self, block: &BlockKey) -> Option<&Body> {
         self.blocks.get(block)?.1.as_ref()
     }
 }
 
 impl Chain {
     /// Holds a block whose header is in the index, or stores it if its branch now overtakes the tip.
-    pub(super) fn hold(&mut self, block: BlockKey, body: Option<Arc<Vec<u8>>>) {
+    pub(super) fn hold(&mut self, block: BlockKey, body: Option<Body>) {
         // Making room here would drop the branch that a warning may be about.
         if body.is_none() && self.held.blocks.len() >= HELD_BLOCKS {
             return self.drop_header(block);

@@ -23,7 +23,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub enum Connection {
     Remote(Client),
-    Local(Session),
+    Local(Box<Session>),
 }
 
 /// Who has a data directory.
@@ -101,7 +101,7 @@ impl Context {
         let mut home = home.clone();
         home.open_durability_log(&lock)?;
         let node = Node::start(&home, lock, Purpose::Command(opening), stop)?;
-        let result = work(&mut Connection::Local(Session::new(node.api().clone())));
+        let result = work(&mut Connection::Local(Box::new(Session::new(node.api().clone()))));
         // If the node failed, that is the cause of whatever `work` saw.
         node.shut_down().and(result)
     }

@@ -180,9 +180,12 @@ impl Loop<'_> {
         let (before, tip, uptime) =
             (shown.metadata.tip, now.metadata.tip, self.chain.setup().dir.uptime());
         if tip != before && now.best_header == tip {
-            log::info!("connected {tip}");
+            // A move that disconnected blocks has a report of its own.
+            if now.metadata.moving_from.is_none_or(|origin| !origin.disconnected) {
+                log::info!("connected {tip}");
+            }
         } else if tip != before && uptime >= self.logged_at + PROGRESS_INTERVAL {
-            log::info!("at height {} of {}", tip.height, now.best_header.height);
+            log::info!("at height {}, heading for height {}", tip.height, now.best_header.height);
             self.logged_at = uptime;
         }
     }

@@ -24,12 +24,12 @@ impl Engine {
     pub fn open(backend: Backend, cache_bytes: usize, check_pages: bool) -> Result<Self> {
         let mut builder = Database::builder();
         builder.set_cache_size(cache_bytes).set_check_integrity_on_open(check_pages);
-        builder.set_repair_callback(|repair| {
-            log::warn!(
-                "scanning the whole database to repair it: {:.0}%",
-                repair.progress() * 100.0
-            );
-        });
+        if !check_pages {
+            builder.set_repair_callback(|repair| {
+                let percent = repair.progress() * 100.0;
+                log::warn!("scanning the whole database to repair it: {percent:.0}%");
+            });
+        }
         guard(|| Ok(Self(builder.create_with_backend(backend)?)))
     }
 
