@@ -314,6 +314,6 @@ impl Chain {
     pub fn wants_blocks(&self) -> bool {
         self.intake.backlog_blocks < BACKLOG_BLOCKS
             && self.intake.backlog_bytes < BACKLOG_BYTES
-            && self.moving_from.is_none_or(|origin| !origin.disconnected)
+            && self.moving_from.is_none_or(|origin| origin.left.is_none())
     }
 }

@@ -12,10 +12,9 @@ use crate::store::BlockKey;
 pub(super) struct Course {
     /// The block that the steps lead to.
     pub target: BlockKey,
-    /// The fork of a better branch that is out of reach, for want of undo data.
+    /// The fork of a better branch that is out of reach, for want of undo data. The move to it
+    /// lasts until then.
     pub deep_fork: Option<u64>,
-    /// Not even the tip that the move began from is in reach, so the move cannot end.
-    pub stranded: bool,
 }
 
 impl Chain {
@@ -26,16 +25,12 @@ impl Chain {
             (fork < self.index.tip.height && fork < self.undo_floor()).then_some(fork)
         };
         let Some(fork) = out_of_reach(best) else {
-            return Course { target: best, deep_fork: None, stranded: false };
+            return Course { target: best, deep_fork: None };
         };
         // Until a replay brings that branch in reach, the old tip is kept, and may grow.
         let own = self.best_above(self.reference());
-        let stranded = out_of_reach(own).is_some();
-        Course {
-            target: if stranded { self.index.tip } else { own },
-            deep_fork: Some(fork),
-            stranded,
-        }
+        let target = if out_of_reach(own).is_some() { self.index.tip } else { own };
+        Course { target, deep_fork: Some(fork) }
     }
 
     /// What every choice is measured against: the tip that the move began from, or as much of

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Chain;
+use super::choice::Course;
 use crate::error::{Result, StorageError};
 use crate::execute::{Fault, Pending, Verdict};
 use crate::store::{Action, BlockKey, Crossing, Executed, History, Origin, Reorganization, Status};
@@ -24,7 +25,7 @@ impl Chain {
     pub(super) fn execute(
         &mut self,
         blocks: &[BlockKey],
-        target: &BlockKey,
+        course: &Course,
         operator_waits: &dyn Fn() -> bool,
     ) -> Result<()> {
         let began = self.setup.dir.uptime();
@@ -42,9 +43,9 @@ impl Chain {
             self.connected(*block)?;
             self.unwritten.headers.insert(*block, self.index.entry(block)?.row());
         }
-        if self.index.tip == *target {
+        if self.index.tip == course.target && course.deep_fork.is_none() {
             // A move that only grew the tip has nothing to report, so it needs no step to end it.
-            self.moving_from.take_if(|origin| !origin.disconnected);
+            self.moving_from.take_if(|origin| origin.left.is_none());
         }
         match &obstacle {
             Some((block, Obstacle::Invalid(fault))) if proving => self.fail(*block, fault.clone()),
@@ -172,23 +173,23 @@ impl Chain {
         self.index.update(&block, |entry| (entry.status, entry.location) = (Status::Header, None));
         // The next start would not find it, so the move is now measured against what is left.
         if let Some(origin) = &mut self.moving_from {
-            origin.block = self.index.descend(origin.block, |entry| !entry.complete);
+            let stored = |block| self.index.descend(block, |entry| !entry.complete);
+            *origin = Origin { block: stored(origin.block), left: origin.left.map(stored) };
         }
         self.commit(Action::Forget(vec![block]), self.setup.dir.uptime(), None)
     }
 
     fn begin_move(&mut self, disconnecting: bool) {
-        let origin =
-            self.moving_from.get_or_insert(Origin { block: self.index.tip, disconnected: false });
-        origin.disconnected |= disconnecting;
+        let origin = self.moving_from.get_or_insert(Origin { block: self.index.tip, left: None });
+        origin.left = origin.left.or(disconnecting.then_some(self.index.tip));
     }
 
     /// The tip has settled: reports what the move replaced, if anything.
     pub(super) fn end_move(&mut self) -> Result<()> {
-        let (tip, origin) =
-            (self.index.tip, self.moving_from.take().map_or(self.index.tip, |origin| origin.block));
-        let fork_height = self.index.fork(origin).height;
-        let replaced = origin.height - fork_height;
+        let tip = self.index.tip;
+        let left = self.moving_from.take().and_then(|origin| origin.left).unwrap_or(tip);
+        let fork_height = self.index.fork(left).height;
+        let replaced = left.height - fork_height;
         let (time, deep) = (self.setup.dir.time_ms() / 1000, replaced >= DEEP_BLOCKS);
         let report =
             Reorganization { replaced, fork_height, height: tip.height, tip: tip.id, time, deep };

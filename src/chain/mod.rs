@@ -97,7 +97,7 @@ impl Chain {
             Plan::CopyUndo => self.copy_undo(&course)?,
             Plan::Disconnect(blocks) => self.disconnect(blocks)?,
             Plan::Redo(blocks) => self.redo(blocks)?,
-            Plan::Execute(blocks) => self.execute(&blocks, &course.target, operator_waits)?,
+            Plan::Execute(blocks) => self.execute(&blocks, &course, operator_waits)?,
             Plan::EndMove => self.end_move()?,
             Plan::Prune { height } => self.prune(height)?,
             Plan::Settle { height } => self.settle(height)?,

@@ -64,10 +64,10 @@ impl Chain {
         }
         // What a move or a replay may still need stays until it ends.
         let undisturbed = course.deep_fork.is_none()
-            && self.moving_from.is_none_or(|origin| !origin.disconnected);
+            && self.moving_from.is_none_or(|origin| origin.left.is_none());
         let tidying = || self.next_tidying(header_fork).filter(|_| undisturbed);
         match course.target.height - tip.height {
-            0 if self.moving_from.is_some() && !course.stranded => Plan::EndMove,
+            0 if self.moving_from.is_some() && course.deep_fork.is_none() => Plan::EndMove,
             0 => tidying().unwrap_or(Plan::Rest),
             // A new block does not wait for tidying, but a long backlog does, or memory would grow with it.
             1..=STEP_BLOCKS => self.next_connection(&course.target),

@@ -104,7 +104,7 @@ impl Chain {
             tips: self.tips(),
             moving: course.target != self.index.tip
                 || replay_due
-                || (self.moving_from.is_some() && !course.stranded),
+                || (self.moving_from.is_some() && course.deep_fork.is_none()),
             replay: self.wanted_replay(),
             replay_failure,
             storing: self.alarms.has_room(),

@@ -83,6 +83,6 @@ fn write_frames(node: &mut Connection, file: &Handle, first: u64, to: u64) -> Re
         (from, after, offset) =
             (last.height + 1, Some(last.id), offset + response.bytes.len() as u64);
     }
-    file.sync(Site::Copy)?;
+    file.sync(Site::CopiedFile)?;
     Ok(offset)
 }

@@ -221,10 +221,9 @@ impl Handle {
         Ok(())
     }
 
-    /// Makes reads show what the disk holds. A kill leaves bytes in the page cache that the disk
-    /// lacks, which the sync writes; a failed sync leaves some that it never will.
-    pub fn distrust_cache(&self) -> Result<()> {
-        self.sync(Site::OpeningFile)?;
+    /// Makes reads show what the disk holds. A failed sync leaves bytes in the page cache that
+    /// count as written, and that the disk will never get.
+    pub fn drop_cache(&self) -> Result<()> {
         self.file.drop_cache().map_err(StorageError::io("drop the cached pages of", &self.path))
     }
 

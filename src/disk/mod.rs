@@ -35,14 +35,19 @@ pub enum Site {
     Rename,
     /// The parent of a directory just made.
     NewDirectory,
-    /// A file that a killed node may have left unsynced.
-    OpeningFile,
-    /// A directory that a killed node may have left unsynced.
+    /// The data directory, in which a killed node may have left a rename unsynced.
     OpeningDirectory,
+
+    /// A segment from the cursor on, in which a killed node may have left frames unsynced.
+    OpeningSegment,
+    /// `blocks/`, in which a killed node may have left a new segment's name unsynced.
+    OpeningBlocks,
     /// A segment that recovery cut or gave its header back.
     Mended,
-    /// A file or directory of a backup or an export.
-    Copy,
+    /// A file of a backup, or an export.
+    CopiedFile,
+    /// A directory of a backup.
+    CopiedDirectory,
 }
 
 /// How to open a file.

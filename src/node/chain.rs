@@ -181,7 +181,7 @@ impl Loop<'_> {
             (shown.metadata.tip, now.metadata.tip, self.chain.setup().dir.uptime());
         if tip != before && now.best_header == tip {
             // A move that disconnected blocks has a report of its own.
-            if now.metadata.moving_from.is_none_or(|origin| !origin.disconnected) {
+            if now.metadata.moving_from.is_none_or(|origin| origin.left.is_none()) {
                 log::info!("connected {tip}");
             }
         } else if tip != before && uptime >= self.logged_at + PROGRESS_INTERVAL {

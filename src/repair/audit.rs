@@ -45,11 +45,11 @@ struct Run {
     next_seq: u64,
     /// Files with unsynced changes, and the lowest offset of those.
     unsynced: BTreeMap<String, u64>,
-    truncated: BTreeSet<String>,
+
     /// Segments whose names are not synced.
     unnamed: BTreeSet<String>,
     synced: BTreeSet<String>,
-    /// The directory that each thread owes a sync, for a rename.
+    /// What each thread has to sync next, after a rename or a truncation.
     owed: BTreeMap<String, String>,
     /// Where the frames end that no commit has indexed.
     uncommitted: BTreeMap<BlockId, Place>,
@@ -130,10 +130,10 @@ impl Run {
             return Err(format!("a gap: seq {seq} comes where {expected} should"));
         }
         let (file, offset) = (note.file.clone().unwrap_or_default(), note.offset.unwrap_or(0));
-        if let Some(dir) =
-            self.owed.remove(&thread).filter(|dir| note.op != Op::Sync || file != *dir)
+        if let Some(owed) =
+            self.owed.remove(&thread).filter(|owed| note.op != Op::Sync || file != *owed)
         {
-            return Err(format!("a rename is not followed by a sync of its directory, {dir:?}"));
+            return Err(format!("a rename or a truncation is not followed by a sync of {owed:?}"));
         }
         match note.op {
             Op::Start => {}
@@ -160,10 +160,10 @@ impl Run {
                     }),
                 );
             }
-            Op::Truncate => _ = self.truncated.insert(file),
+            Op::Truncate => _ = self.owed.insert(thread, file),
             Op::Sync => {
                 self.unsynced.remove(&file);
-                self.truncated.remove(&file);
+
                 self.unnamed.retain(|_| file != "blocks");
                 self.database_syncs =
                     self.database_syncs.saturating_add(file.contains(".redb").into());
@@ -201,9 +201,6 @@ impl Run {
             return Err(format!(
                 "the commit refers to {file:?}, whose directory has not been synced since it was made"
             ));
-        }
-        if let Some(file) = self.truncated.first() {
-            return Err(format!("the commit comes before the truncation of {file:?} is synced"));
         }
         let stores = cursor > before;
         if let Some(file) = [&cursor.0[..], "blocks"]

@@ -1,5 +1,6 @@
 //! A consistent copy of a data directory, built under another name and renamed when whole.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Progress;
@@ -11,6 +12,7 @@ use crate::mempool::DEFERRED_FILE;
 use crate::store::{BLOCKS_DIR, Cursor, DATABASE_FILE, segment_name, segment_numbers};
 
 const COPY_BYTES: u64 = 1 << 20;
+const SMALL_FILES: [&str; 5] = [GENESIS_FILE, CONFIG_FILE, MARKS_FILE, DEFERRED_FILE, PEERS_FILE];
 
 /// Call `copy_state` while the node holds its commits, and `finish` once it may go on: the block
 /// files do not change below the cursor.
@@ -27,10 +29,7 @@ impl Backup {
     pub fn begin(source: &Dir, target: &Path) -> Result<Self> {
         let (parent, name) = source.holding(target);
         if name == Path::new(".") || !parent.list(&name)?.is_empty() {
-            return Err(StorageError::Refused(format!(
-                "{} is in use; name a directory that does not exist yet",
-                target.display()
-            )));
+            return Err(obstacle(target, "it is in use; name a directory that does not exist yet"));
         }
         let partial = name.with_added_extension("partial");
         // Only what an interrupted backup left may be removed.
@@ -41,10 +40,7 @@ impl Backup {
             .copied()
             .collect::<Vec<_>>();
         if left.iter().any(|file| !ours.contains(&file.as_str())) {
-            return Err(StorageError::Refused(format!(
-                "{} is in the way; move it",
-                parent.path(&partial).display()
-            )));
+            return Err(obstacle(&parent.path(&partial), "other files are in the way; move them"));
         }
         parent.remove(&partial)?;
         parent.at(parent.path(&partial)).create_dir(".")?;
@@ -73,7 +69,7 @@ impl Backup {
         self.copy_dir(BLOCKS_DIR, files.collect(), &mut |done, total| {
             progress("copying block files", done, total)
         })?;
-        self.parent.sync_dir(&self.partial, Site::Copy)?;
+        self.parent.sync_dir(&self.partial, Site::CopiedDirectory)?;
         self.parent.rename(&self.partial, &self.name)?;
         Ok(self.bytes)
     }
@@ -89,7 +85,7 @@ impl Backup {
             progress(done as u64, files.len() as u64);
             self.copy(file, *length, &mut |_, _| ())?;
         }
-        self.parent.sync_dir(self.partial.join(dir), Site::Copy)
+        self.parent.sync_dir(self.partial.join(dir), Site::CopiedDirectory)
     }
 
     fn copy(
@@ -115,11 +111,13 @@ impl Backup {
             }
         }
         self.bytes += length;
-        to.sync(Site::Copy)
+        to.sync(Site::CopiedFile)
     }
 }
 
-const SMALL_FILES: [&str; 5] = [GENESIS_FILE, CONFIG_FILE, MARKS_FILE, DEFERRED_FILE, PEERS_FILE];
+fn obstacle(path: &Path, cause: &str) -> StorageError {
+    StorageError::io("back up to", path)(io::Error::new(io::ErrorKind::AlreadyExists, cause))
+}
 
 impl Drop for Backup {
     fn drop(&mut self) {

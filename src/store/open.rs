@@ -121,7 +121,8 @@ impl Store {
     ) -> Result<Self> {
         let file = open_file(dir, options, Mode::Write)?;
         match Self::closed_cleanly(dir, &options.file)? {
-            false => file.distrust_cache()?,
+            // What a kill left unsynced needs no sync of ours: redb makes one as it opens.
+            false => file.drop_cache()?,
             // Dropping a large database from the page cache is slow, so a clean close spares it.
             true => drop(dir.open(marker(&options.file), Mode::Create)?),
         }

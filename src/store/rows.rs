@@ -120,8 +120,8 @@ pub struct Metadata {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Origin {
     pub block: BlockKey,
-    /// Whether the move has disconnected a block.
-    pub disconnected: bool,
+    /// The tip at its first disconnect. That is higher, if the tip grew while a replay ran.
+    pub left: Option<BlockKey>,
 }
 
 /// The report of the last reorganization.

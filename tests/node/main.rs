@@ -9,4 +9,10 @@ mod forge;
 #[path = "../support/process.rs"]
 mod process;
 
+mod audit;
+mod bad_input;
+mod blocks;
 mod first_run;
+mod kills;
+mod lifecycle;
+mod repair;

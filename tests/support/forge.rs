@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ting::chain::Arrival;
 use ting::execute::{Network, context, dev_genesis};
@@ -98,8 +98,10 @@ impl Forge {
     }
 
     pub fn new(genesis: Genesis) -> Self {
-        let (network, vm) =
-            (Arc::new(Network::new(genesis).unwrap()), Arc::new(Vm::new(64 << 20, Arc::default())));
+        // Shared, so that thousands of small chains do not each decode the genesis programs.
+        static VM: LazyLock<Arc<Vm>> =
+            LazyLock::new(|| Arc::new(Vm::new(64 << 20, Arc::default())));
+        let (network, vm) = (Arc::new(Network::new(genesis).unwrap()), VM.clone());
         let (block, effects) = network.genesis_block(&vm).unwrap().unwrap();
         let records =
             effects.changes.into_iter().map(|change| (change.key, change.value.unwrap())).collect();

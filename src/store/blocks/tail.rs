@@ -57,7 +57,9 @@ impl Tail {
         let mut cursor_file_bytes = 0;
         for &file in &files {
             let segment = dir.open(segment_name(file), Mode::Read)?;
-            segment.distrust_cache()?;
+            // A kill leaves frames that only the page cache has.
+            segment.sync(Site::OpeningSegment)?;
+            segment.drop_cache()?;
             if SegmentHeader::check(&segment, &chain_id)? == SegmentHeader::Lost {
                 mends.push(Mend::Header { file });
             }
@@ -77,7 +79,7 @@ impl Tail {
                 cursor.offset
             )));
         }
-        dir.sync_dir(BLOCKS_DIR, Site::OpeningDirectory)?;
+        dir.sync_dir(BLOCKS_DIR, Site::OpeningBlocks)?;
         let last_file = files.last().copied().unwrap_or(cursor.file);
         Ok(Self {
             dir: dir.clone(),

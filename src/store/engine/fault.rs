@@ -65,3 +65,34 @@ pub(super) fn guard<T>(calls: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
         }
     }
 }
+
+/// One of redb's objects. After a panic has poisoned a lock, even dropping one can panic.
+pub(super) struct Guarded<T>(Option<T>);
+
+impl<T> Guarded<T> {
+    pub fn new(object: T) -> Self {
+        Self(Some(object))
+    }
+
+    pub fn get(&self) -> Result<&T, Fault> {
+        Ok(self.0.as_ref().ok_or(redb::Error::DatabaseClosed)?)
+    }
+
+    pub fn get_mut(&mut self) -> Result<&mut T, Fault> {
+        Ok(self.0.as_mut().ok_or(redb::Error::DatabaseClosed)?)
+    }
+
+    pub fn take(mut self) -> Result<T, Fault> {
+        Ok(self.0.take().ok_or(redb::Error::DatabaseClosed)?)
+    }
+}
+
+impl<T> Drop for Guarded<T> {
+    fn drop(&mut self) {
+        // Whatever poisoned the lock has been reported already.
+        _ = guard(|| {
+            drop(self.0.take());
+            Ok(())
+        });
+    }
+}

@@ -7,8 +7,8 @@ mod table;
 mod write;
 
 pub(super) use backend::Backend;
-use fault::guard;
 pub use fault::panic_is_expected;
+use fault::{Guarded, guard};
 pub(super) use read::{Flow, Read, Snapshot};
 use redb::{Database, ReadableDatabase, TableHandle};
 pub use table::{Table, TableSize};
@@ -17,7 +17,7 @@ pub(super) use write::{Tables, Transaction};
 use crate::error::Result;
 
 /// An open database.
-pub(super) struct Engine(Database);
+pub(super) struct Engine(Guarded<Database>);
 
 impl Engine {
     /// Opens the database in `backend`, or makes one if that is empty.
@@ -30,28 +30,28 @@ impl Engine {
                 log::warn!("scanning the whole database to repair it: {percent:.0}%");
             });
         }
-        guard(|| Ok(Self(builder.create_with_backend(backend)?)))
+        guard(|| Ok(Self(Guarded::new(builder.create_with_backend(backend)?))))
     }
 
     /// The last commit.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        guard(|| Ok(Snapshot::new(self.0.begin_read()?)))
+        guard(|| Ok(Snapshot::new(self.0.get()?.begin_read()?)))
     }
 
     /// The one place where a write transaction begins.
     pub fn begin(&self) -> Result<Transaction> {
         guard(|| {
-            let mut transaction = self.0.begin_write()?;
+            let mut transaction = self.0.get()?.begin_write()?;
             // One forced commit without this would mean a scan of the whole file after a crash.
             transaction.set_quick_repair(true);
-            Ok(Transaction(transaction))
+            Ok(Transaction(Guarded::new(transaction)))
         })
     }
 
     /// Those of our tables that the database lacks.
     pub fn missing_tables(&self) -> Result<Vec<Table>> {
         guard(|| {
-            let present: Vec<_> = self.0.begin_read()?.list_tables()?.collect();
+            let present: Vec<_> = self.0.get()?.begin_read()?.list_tables()?.collect();
             let missing =
                 |table: &Table| present.iter().all(|handle| handle.name() != table.name());
             Ok(Table::ALL.into_iter().filter(missing).collect())
@@ -60,11 +60,11 @@ impl Engine {
 
     /// Packs the pages and gives the free ones back to the file system, in durable commits.
     pub fn compact(&mut self) -> Result<()> {
-        guard(|| Ok(self.0.compact(redb::CompactionMode::Maximum).map(drop)?))
+        guard(|| Ok(self.0.get_mut()?.compact(redb::CompactionMode::Maximum).map(drop)?))
     }
 
     /// Closes the database, which makes its last commit durable.
     pub fn close(self) -> Result<()> {
-        guard(|| Ok(self.0.close()?))
+        guard(|| Ok(self.0.take()?.close()?))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
 
-use super::fault::{Fault, guard, ours};
+use super::fault::{Fault, Guarded, guard, ours};
 use super::table::{Bytes, Table, TableSize};
 use crate::error::Result;
 
@@ -57,22 +57,22 @@ pub(super) fn scan(
 
 /// One commit. Each table opens once, when first needed.
 pub struct Snapshot {
-    tables: [OnceLock<ReadOnlyTable<Bytes, Bytes>>; Table::ALL.len()],
-    transaction: ReadTransaction,
+    tables: [OnceLock<Guarded<ReadOnlyTable<Bytes, Bytes>>>; Table::ALL.len()],
+    transaction: Guarded<ReadTransaction>,
 }
 
 impl Snapshot {
     pub(super) fn new(transaction: ReadTransaction) -> Self {
-        Self { tables: Default::default(), transaction }
+        Self { tables: Default::default(), transaction: Guarded::new(transaction) }
     }
 
     fn table(&self, table: Table) -> Result<&ReadOnlyTable<Bytes, Bytes>, Fault> {
         let cell = &self.tables[table as usize];
         match cell.get() {
-            Some(open) => Ok(open),
+            Some(open) => open.get(),
             None => {
-                let open = self.transaction.open_table(table.definition())?;
-                Ok(cell.get_or_init(|| open))
+                let open = self.transaction.get()?.open_table(table.definition())?;
+                cell.get_or_init(|| Guarded::new(open)).get()
             }
         }
     }

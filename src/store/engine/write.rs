@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use redb::{Durability, WriteTransaction};
 
-use super::fault::{Fault, guard};
+use super::fault::{Fault, Guarded, guard};
 use super::read::{self, Flow, Read};
 use super::table::{Bytes, Table};
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::error::Result;
 /// Longer than any key, so that it closes a range.
 const PAST_ALL_KEYS: [u8; 128] = [0xff; 128];
 
-pub struct Transaction(pub(super) WriteTransaction);
+pub struct Transaction(pub(super) Guarded<WriteTransaction>);
 
 impl Transaction {
     /// Access to the tables. Several may exist, on several threads, if no two use one table.
@@ -24,29 +24,33 @@ impl Transaction {
     /// A forced commit returns once it, and every commit before it, is on stable storage.
     pub fn commit(mut self, forced: bool) -> Result<()> {
         guard(|| {
-            self.0.set_durability(if forced { Durability::Immediate } else { Durability::None })?;
-            Ok(self.0.commit()?)
+            self.0.get_mut()?.set_durability(if forced {
+                Durability::Immediate
+            } else {
+                Durability::None
+            })?;
+            Ok(self.0.take()?.commit()?)
         })
     }
 
     pub fn abort(self) -> Result<()> {
-        guard(|| Ok(self.0.abort()?))
+        guard(|| Ok(self.0.take()?.abort()?))
     }
 }
 
 pub struct Tables<'t> {
-    open: [OnceCell<redb::Table<'t, Bytes, Bytes>>; Table::ALL.len()],
-    transaction: &'t WriteTransaction,
+    open: [OnceCell<Guarded<redb::Table<'t, Bytes, Bytes>>>; Table::ALL.len()],
+    transaction: &'t Guarded<WriteTransaction>,
 }
 
 impl<'t> Tables<'t> {
     fn table(&self, table: Table) -> Result<&redb::Table<'t, Bytes, Bytes>, Fault> {
         let cell = &self.open[table as usize];
         match cell.get() {
-            Some(open) => Ok(open),
+            Some(open) => open.get(),
             None => {
-                let open = self.transaction.open_table(table.definition())?;
-                Ok(cell.get_or_init(|| open))
+                let open = self.transaction.get()?.open_table(table.definition())?;
+                cell.get_or_init(|| Guarded::new(open)).get()
             }
         }
     }
@@ -58,7 +62,12 @@ impl<'t> Tables<'t> {
     ) -> Result<T> {
         guard(|| {
             self.table(table)?;
-            change(self.open[table as usize].get_mut().ok_or(redb::Error::DatabaseClosed)?)
+            change(
+                self.open[table as usize]
+                    .get_mut()
+                    .ok_or(redb::Error::DatabaseClosed)?
+                    .get_mut()?,
+            )
         })
     }
 

@@ -1,0 +1,27 @@
+//! The protocol, the stores and the chain, in process and on a simulated disk.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[allow(dead_code)]
+#[path = "../support/forge.rs"]
+mod forge;
+#[path = "../support/image.rs"]
+mod image;
+#[path = "../support/rig.rs"]
+mod rig;
+#[path = "../support/sim_disk.rs"]
+mod sim_disk;
+
+mod branches;
+mod codecs;
+mod crash;
+mod damage;
+mod deep;
+mod forcing;
+mod format;
+mod model;
+mod restarts;
+mod stores;
+mod tamper;
+mod tree;
+mod vectors;
