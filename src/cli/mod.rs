@@ -25,7 +25,7 @@ use crate::config::FileError;
 use crate::disk::Dir;
 use crate::error::StorageError;
 use crate::query::{Failure, Kind};
-use crate::store::panic_is_expected;
+use crate::store::set_panic_hook;
 use crate::vm::THREAD_STACK_BYTES;
 
 /// What every command is given.
@@ -51,12 +51,8 @@ pub fn main() -> ExitCode {
     env_logger::Builder::from_env(env_logger::Env::new().filter_or("TING_LOG", level))
         .format_target(false)
         .init();
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !panic_is_expected() {
-            report_panic(panic);
-        }
-    }));
+    // Ending here is a crash like any other, which loses nothing that was acknowledged.
+    set_panic_hook(|damage| std::process::exit(fail(&damage.into()).into()));
     // Programs may run on this thread, and need more stack than the system promises it.
     let main = std::thread::Builder::new()
         .name("main".into())
@@ -64,13 +60,14 @@ pub fn main() -> ExitCode {
         .spawn(|| execute(cli));
     match main.map(|thread| thread.join()) {
         Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
-        Ok(Ok(Err(error))) => fail(&error),
+        Ok(Ok(Err(error))) => fail(&error).into(),
         Ok(Err(_)) => ExitCode::FAILURE,
-        Err(error) => fail(&error.into()),
+        Err(error) => fail(&error.into()).into(),
     }
 }
 
-fn fail(error: &anyhow::Error) -> ExitCode {
+/// Reports an error, and returns the exit status for it.
+fn fail(error: &anyhow::Error) -> u8 {
     if !error.is::<Reported>() {
         output::complain(&format!("error: {error:#}"));
     }
@@ -83,7 +80,7 @@ fn fail(error: &anyhow::Error) -> ExitCode {
             _ => false,
         }
     });
-    ExitCode::from(if needs_operator { 3 } else { 1 })
+    if needs_operator { 3 } else { 1 }
 }
 
 fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {

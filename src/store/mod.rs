@@ -22,7 +22,7 @@ mod write;
 pub use blocks::*;
 pub use check::RowCounts;
 pub use commit::{Forcing, Reason, Store};
-pub use engine::{Table, TableSize, panic_is_expected};
+pub use engine::{Table, TableSize, set_panic_hook};
 pub use history::{History, Place, Subject};
 pub use open::{DATABASE_FILE, FORMAT, Options};
 pub use rows::{BlockKey, Fills, HeaderRow, Metadata, Origin, Reorganization, Status};

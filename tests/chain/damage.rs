@@ -1,28 +1,23 @@
-//! Flipped bits and lost files: no wrong answer, no block blamed, and a way back.
+//! Damaged records and lost files: no wrong answer, no block blamed, and a way back.
 
-use std::collections::BTreeMap;
-
-use fastrand::Rng;
 use ting::chain::{BlockRef, Settings, Source};
 use ting::programs::kv::Op;
-use ting::protocol::BlockId;
-use ting::query::{self, Answer, EventFilter, Kind, Page, RecordRead};
+use ting::query::{self, Answer, Kind, RecordRead};
 use ting::repair;
-use ting::store::{Reader, Status, Table, View};
+use ting::store::{Status, Table, View};
 
 use crate::branches::node;
-use crate::forge::{Forge, put};
-use crate::format::dump;
+use crate::forge::Forge;
 use crate::image::Image;
-use crate::rig::{self, DATA, Rig, knob};
+use crate::rig::{self, Rig};
 use crate::sim_disk::{Fault, SimDisk};
 use crate::tamper::{DATABASE, FIRST_SEGMENT, tamper};
 
-fn add(key: &str) -> Op {
+pub fn add(key: &str) -> Op {
     Op::Add { key: key.into(), amount: 1 }
 }
 
-fn read(
+pub fn read(
     forge: &Forge,
     view: &View,
     key: impl AsRef<[u8]>,
@@ -145,155 +140,4 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
     disk.machine().free_bytes = 1 << 30;
     assert_eq!(reindex().unwrap().tip, own[1]);
     assert_eq!(disk.image().bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
-}
-
-/// Everything that a client can ask of the small chain below, and then what it stores.
-fn answers(forge: &Forge, view: &View, blocks: &[BlockId]) -> BTreeMap<String, Answer<String>> {
-    fn json(answer: Answer<impl serde::Serialize>) -> Answer<String> {
-        answer.map(|value| serde_json::to_string(&value).unwrap())
-    }
-    let mut answers = BTreeMap::new();
-    for key in (0..45).map(|key| vec![key]).chain(["sum".into()]) {
-        answers.insert(format!("record {key:?}"), json(read(forge, view, &key, None)));
-    }
-    answers.insert("record in the past".into(), json(read(forge, view, "sum", Some(2))));
-    answers.insert("record list".into(), json(query::records(view, &Page::default())));
-    answers.insert(
-        "events".into(),
-        json(query::events(view, forge.kv_id(), EventFilter::default(), &Page::default())),
-    );
-    for block in blocks {
-        answers.insert(format!("block {block}"), json(query::block(view, BlockRef::Id(*block))));
-        let id = forge.blocks[block].block.transactions[0].id();
-        answers.insert(
-            format!("transaction {id}"),
-            json(query::occurrences(view, id, 0, &Page::default())),
-        );
-    }
-    answers
-}
-
-/// `TING_FLIPS` is the number of trials.
-#[test]
-fn a_flipped_bit_gives_no_wrong_record_blames_no_block_and_is_found_by_verify() {
-    let mut forge = Forge::dev();
-    let mut blocks = vec![
-        forge.child(forge.genesis, &(0..40).map(|key| put([key], [key; 20])).collect::<Vec<_>>()),
-    ];
-    for number in 0..5 {
-        blocks.push(forge.child(
-            blocks[number],
-            &[add("sum"), put([number as u8], "new"), Op::Emit { payload: vec![number as u8; 32] }],
-        ));
-    }
-    // The node first goes down a branch that it later comes back to, by undo data and redo data.
-    let mut old = vec![forge.child(blocks[2], &[add("sum"), add("sum")])];
-    for _ in 0..3 {
-        old.push(forge.child(
-            *old.last().unwrap(),
-            &[add("sum"), Op::Get { key: vec![30] }, Op::Delete { key: vec![31] }],
-        ));
-    }
-    let mut rig = Rig::new(&forge, &rig::settings());
-    [&blocks[..3], &old[..1], &blocks[3..]]
-        .into_iter()
-        .for_each(|blocks| rig.import(&forge, blocks));
-    rig.invalidate(BlockId([9; 32]));
-    let (expected, rows) = (answers(&forge, &rig.view(), &blocks), dump(&rig.view()));
-    let disk = rig.close().unwrap();
-    // Packed, so that most flips land in pages that are in use.
-    repair::compact(&rig::setup(&forge, &disk, &rig::settings())).unwrap();
-    let whole = disk.image();
-    let files: Vec<_> =
-        whole.paths(DATA).into_iter().map(|path| (whole.bytes(&path), path)).collect();
-
-    let mut outcomes = BTreeMap::<&str, u64>::new();
-    let first = knob("TING_FLIPS_FIRST", 0);
-    for trial in first..first + knob("TING_FLIPS", 300) {
-        let mut rng = Rng::with_seed(trial);
-        let path = rng
-            .choice([
-                DATABASE,
-                DATABASE,
-                DATABASE,
-                DATABASE,
-                DATABASE,
-                DATABASE,
-                FIRST_SEGMENT,
-                "/data/marks.json",
-            ])
-            .unwrap();
-        let bytes = &files.iter().find(|(_, name)| name == path).unwrap().0;
-        let at = std::iter::repeat_with(|| rng.usize(..bytes.len()))
-            .find(|at| bytes[at / 64 * 64..].iter().take(64).any(|&byte| byte != 0))
-            .unwrap();
-        let mut image = whole.clone();
-        image.edit(path, |bytes| bytes[at] ^= 1 << rng.u8(..8));
-        let place = format!("trial {trial}, offset {at} of {path}");
-        if knob("TING_FLIPS_VERBOSE", 0) > 0 {
-            eprintln!("{place}");
-        }
-
-        let found = !rig::damage(&forge, &image, false).is_empty();
-        let disk = SimDisk::new(image);
-        let outcome = match Rig::open(&forge, &disk, &rig::settings(), 0) {
-            Err(error) => {
-                assert!(found && error.needs_operator(), "{place}: {error}");
-                "refused at opening"
-            }
-            Ok(mut rig) => {
-                let given = answers(&forge, &rig.view(), &blocks);
-                for (question, answer) in
-                    given.iter().filter(|(question, _)| question.starts_with("record"))
-                {
-                    let failed =
-                        answer.as_ref().is_err_and(|failure| failure.kind == Kind::Damaged);
-                    assert!(
-                        failed || *answer == expected[question],
-                        "{place}: {question} is {answer:?}"
-                    );
-                }
-                assert!(
-                    found || (given == expected && dump(&rig.view()) == rows),
-                    "{place}: verify missed it"
-                );
-                let moved = rig.offer(&forge, &old[1..], Source::Imported).and_then(|_| rig.rest());
-                assert!(
-                    rig.chain.snapshot().is_none_or(|chain| chain.faults.is_empty()),
-                    "{place}: a valid block failed"
-                );
-                assert!(found || (moved.is_ok() && rig.tip() == old[3]), "{place}: {moved:?}");
-                if moved.is_err() || given != expected {
-                    "an error while running"
-                } else if found {
-                    "found by verify alone"
-                } else {
-                    "harmless"
-                }
-            }
-        };
-        // Whatever happened, the database is left with no valid block stored as failed.
-        let settings = rig::settings();
-        if let Ok(view) = Reader::inspect(
-            &rig::setup(&forge, &disk, &settings).dir,
-            &settings.store,
-            &forge.network.chain_id,
-            false,
-        )
-        .as_ref()
-        .map(Reader::view)
-        {
-            let failed = |view: &View, block| {
-                view.stored(&forge.key(block))
-                    .is_ok_and(|row| row.is_some_and(|row| row.status == Status::Failed))
-            };
-            assert!(
-                !view.is_ok_and(|view| old.iter().any(|block| failed(&view, *block))),
-                "{place}"
-            );
-        }
-        *outcomes.entry(outcome).or_default() += 1;
-    }
-    println!("{outcomes:#?}");
-    assert!(outcomes.len() == 4 || knob("TING_FLIPS", 300) < 300, "{outcomes:?}");
 }

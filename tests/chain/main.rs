@@ -7,6 +7,9 @@
 mod forge;
 #[path = "../support/image.rs"]
 mod image;
+#[allow(dead_code)]
+#[path = "../support/process.rs"]
+mod process;
 #[path = "../support/rig.rs"]
 mod rig;
 #[path = "../support/sim_disk.rs"]
@@ -17,6 +20,7 @@ mod codecs;
 mod crash;
 mod damage;
 mod deep;
+mod flips;
 mod forcing;
 mod format;
 mod model;

@@ -1,5 +1,6 @@
 //! Turning redb's errors, and its panics on damaged pages, into ours.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::io::ErrorKind;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,12 +8,25 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::error::{Result, StorageError};
 
 thread_local! {
-    static GUARDED: Cell<bool> = const { Cell::new(false) };
+    /// Inside [`guard`], whether a panic is unwinding toward it.
+    static UNWINDING: Cell<Option<bool>> = const { Cell::new(None) };
 }
 
-/// Whether a panic on this thread is about to be reported as damage, and needs no other report.
-pub fn panic_is_expected() -> bool {
-    GUARDED.get()
+/// Keeps the panics that become errors off standard error. If redb panics again while it unwinds,
+/// Rust would abort: `give_up` gets the damage to report instead, and must not return.
+pub fn set_panic_hook(give_up: fn(StorageError) -> !) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match UNWINDING.get() {
+        None => report(panic),
+        Some(false) => UNWINDING.set(Some(true)),
+        Some(true) => give_up(unusable_page(panic.payload())),
+    }));
+}
+
+fn unusable_page(panic: &(dyn Any + Send)) -> StorageError {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given");
+    StorageError::Damaged(format!("chain.redb has a page that cannot be used ({text})"))
 }
 
 /// An error inside [`guard`]: redb's, or one of ours from a callback.
@@ -51,19 +65,10 @@ pub(super) fn ours<T>(result: Result<T>) -> Result<T, Fault> {
 
 /// Runs calls into redb. It checks no checksum on a read, and may panic on what it then finds.
 pub(super) fn guard<T>(calls: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
-    let outer = GUARDED.replace(true);
+    let outer = UNWINDING.replace(Some(false));
     let result = catch_unwind(AssertUnwindSafe(calls));
-    GUARDED.set(outer);
-    match result {
-        Ok(result) => result.map_err(|fault| fault.0),
-        Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given");
-            Err(StorageError::Damaged(format!(
-                "chain.redb has a page that cannot be used ({text})"
-            )))
-        }
-    }
+    UNWINDING.set(outer);
+    result.map_err(|panic| unusable_page(&*panic))?.map_err(|fault| fault.0)
 }
 
 /// One of redb's objects. After a panic has poisoned a lock, even dropping one can panic.

@@ -7,7 +7,7 @@ mod table;
 mod write;
 
 pub(super) use backend::Backend;
-pub use fault::panic_is_expected;
+pub use fault::set_panic_hook;
 use fault::{Guarded, guard};
 pub(super) use read::{Flow, Read, Snapshot};
 use redb::{Database, ReadableDatabase, TableHandle};

@@ -166,7 +166,11 @@ impl Run {
             self.count("margin held", margin_held);
             self.count("reorganization", !descends(&self.forge, tip, self.model.tip));
             self.model.tip = tip;
-            assert_eq!(self.rig.chain.metadata().tip, self.forge.key(tip));
+            // The margin follows the tip's own work, so the new tip may yield where the old did not.
+            while self.model.choice(&self.forge).0 != self.model.tip {
+                self.model.tip = self.model.choice(&self.forge).0;
+            }
+            assert_eq!(self.rig.chain.metadata().tip, self.forge.key(self.model.tip));
         }
     }
 
@@ -472,6 +476,11 @@ fn the_chain_agrees_with_a_naive_model() {
             assert!(counts.get(path).is_some_and(|&count| count > 0), "{path} never ran")
         });
     }
+}
+
+#[test]
+fn seeds_that_once_failed() {
+    run_all([1301].into_iter());
 }
 
 #[test]
