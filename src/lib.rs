@@ -4,6 +4,7 @@
 
 pub mod error;
 
+mod meters;
 mod parallel;
 pub mod protocol;
 pub mod signal;
@@ -30,6 +31,7 @@ pub mod api;
 pub mod repair;
 
 pub mod control;
+mod metrics;
 mod miner;
 mod rest;
 

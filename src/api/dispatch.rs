@@ -123,9 +123,7 @@ impl Api {
                 Response::of(&query::events(&view()?, program, filter, &page)?)
             }
             Public::Record(read) => Response::of(&query::record(&view()?, read)?),
-            Public::RecordPart { read, value_hash, offset } => {
-                self.record_part(read, value_hash, offset)
-            }
+            Public::RecordPart { read, pin, offset } => self.record_part(read, pin, offset),
             Public::Records(page) => Response::of(&query::records(&view()?, &page)?),
             Public::Feed { after, page } => Response::of(&query::feed(&view()?, after, &page)?),
             Public::Query(action) => Response::of(&query::call(
@@ -143,16 +141,11 @@ impl Api {
         }
     }
 
-    fn record_part(
-        &self,
-        read: RecordRead,
-        value_hash: Option<Hash>,
-        offset: u64,
-    ) -> Answer<Response> {
+    fn record_part(&self, read: RecordRead, pin: Option<Hash>, offset: u64) -> Answer<Response> {
         let view = self.reader.view()?;
-        let of = match value_hash {
-            Some(value_hash) => value_hash,
-            None => query::record(&view, read)?.value_hash.ok_or_else(|| {
+        let of = match pin {
+            Some(pin) => pin,
+            None => query::record(&view, read)?.pin(read).ok_or_else(|| {
                 Kind::NotFound.because(format!("there is no record {}", read.key))
             })?,
         };

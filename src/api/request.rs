@@ -67,10 +67,10 @@ pub enum Public {
         page: Page,
     },
     Record(RecordRead),
-    /// The part at offset 0 gives the `value_hash` that later ones must name.
+    /// The part at offset 0 gives the `pin` that later ones must name.
     RecordPart {
         read: RecordRead,
-        value_hash: Option<Hash>,
+        pin: Option<Hash>,
         offset: u64,
     },
     Records(Page),
@@ -109,7 +109,7 @@ impl Response {
 /// Describes some bytes out of a block or a value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
-    /// The block's id or the value's hash.
+    /// The block's id or the value's pin.
     pub of: Hash,
     /// Of the whole.
     pub length: u64,

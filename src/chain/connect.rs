@@ -201,6 +201,9 @@ impl Chain {
         let what = format!(
             "reorganization: replaced {replaced} {blocks} above height {fork_height}; the tip is now {tip}"
         );
+        if replaced > 0 {
+            self.setup.dir.meters().reorganizations.observe(replaced as f64);
+        }
         match replaced {
             0 => {}
             1..DEEP_BLOCKS => log::info!("{what}"),

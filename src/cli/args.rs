@@ -39,6 +39,7 @@ pub enum Command {
     )]
     Init(Init),
     /// Run the node in the foreground, until SIGINT, SIGTERM or `ting stop`
+    #[command(after_help = "Example:\n  ting run --mine --datadir DIR")]
     Run {
         /// Mine continuously
         #[arg(long)]
@@ -64,6 +65,7 @@ pub enum Command {
         page: Paging,
     },
     /// List a program's events
+    #[command(after_help = "Example:\n  ting events coin --topic $(ting key show) --from 100")]
     Events {
         /// A program's id, or a genesis program's name
         program: String,
@@ -105,22 +107,24 @@ pub enum Command {
         input: Input,
     },
     /// Use the dev network's open store
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  ting kv put greeting hello --wait")]
     Kv(Kv),
     /// Make and show signing keys
     #[command(subcommand)]
     Key(Key),
     /// Show a balance, or send coins
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  ting coin send PUBKEY 500 --wait")]
     Coin(Coin),
     /// The operator's transactions that wait for a height, or for limits to rise
     #[command(subcommand)]
     Deferred(Deferred),
     /// Mark a block invalid, and move off it
+    #[command(after_help = "Example:\n  ting invalidate 1200")]
     Invalidate { block: BlockRef },
     /// Clear the marks and failures of a block, and of all above and below it
     Reconsider { block: BlockRef },
     /// Write canonical blocks to one file, in the segment format
+    #[command(after_help = "Example:\n  ting export recent.dat --from 1000")]
     Export {
         file: PathBuf,
         #[command(flatten)]
@@ -154,6 +158,7 @@ pub enum Command {
     /// Check a durability log against the order of writes
     Audit { file: PathBuf },
     /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(ting completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
 

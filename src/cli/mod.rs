@@ -6,6 +6,7 @@ mod export;
 mod import;
 mod init;
 mod keys;
+mod logs;
 mod maintain;
 mod output;
 mod progress;
@@ -48,9 +49,7 @@ pub fn main() -> ExitCode {
     } else {
         "ting=warn,ting::cli=info"
     };
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("TING_LOG", level))
-        .format_target(false)
-        .init();
+    logs::start(level);
     // Ending here is a crash like any other, which loses nothing that was acknowledged.
     set_panic_hook(|damage| std::process::exit(fail(&damage.into()).into()));
     // Programs may run on this thread, and need more stack than the system promises it.

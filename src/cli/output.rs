@@ -19,7 +19,8 @@ impl Output {
         for_people: impl FnOnce(&T) -> String,
     ) -> Result<()> {
         let text = if self.json {
-            serde_json::to_string(value)?
+            // serde escapes only ASCII's controls. The others can be nowhere but in a string.
+            escaped(&serde_json::to_string(value)?, |c| format!("\\u{:04x}", u32::from(c)))
         } else {
             printable(for_people(value).trim_end())
         };
@@ -36,20 +37,22 @@ pub fn write(bytes: &[u8]) -> Result<()> {
     }
 }
 
-/// Says something on standard error.
+/// Says something on standard error. Later lines are indented, so none passes for another message.
 pub fn complain(message: &str) {
-    _ = writeln!(io::stderr(), "{}", printable(message));
+    _ = writeln!(io::stderr(), "{}", printable(message).replace('\n', "\n  "));
 }
 
 /// Names, values and file contents are anyone's text, and must not be able to steer a terminal.
 pub fn printable(text: &str) -> String {
+    escaped(text, |c| c.escape_default().to_string())
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let steers = |c: char| {
         (c.is_control() && c != '\n' && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
-    text.chars()
-        .map(|c| if steers(c) { c.escape_default().to_string() } else { c.into() })
-        .collect()
+    text.chars().map(|c| if steers(c) { escape(c) } else { c.into() }).collect()
 }
 
 /// Lines of a label and its value.

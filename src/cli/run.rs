@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
@@ -53,15 +54,24 @@ pub fn run(context: &Context, mine: bool) -> Result<()> {
         node => node?,
     };
     log::info!("ready, with the tip at {}", node.api().shared.chain.get().metadata.tip);
+    notify(NotifyState::Ready);
     for _hangup in signals.forever().take_while(|&signal| signal == SIGHUP) {
         if let Some(Err(error)) = durability_log.as_ref().map(|log| log.reopen()) {
             log::warn!("{error}");
         }
     }
     log::info!("stopping");
+    notify(NotifyState::Stopping);
     node.shut_down()?;
     log::info!("stopped, with everything forced to disk");
     Ok(())
+}
+
+/// Tells systemd, if that started the node.
+fn notify(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        log::warn!("cannot notify the service manager at NOTIFY_SOCKET: {error}");
+    }
 }
 
 pub fn stop(context: &Context) -> Result<()> {

@@ -44,11 +44,8 @@ fn whole_record(node: &mut Connection, read: RecordRead) -> Result<Record> {
     if let (None, Some(length)) = (&record.value, record.length) {
         let mut value = vec![];
         while (value.len() as u64) < length {
-            let part = Public::RecordPart {
-                read,
-                value_hash: record.value_hash,
-                offset: value.len() as u64,
-            };
+            let part =
+                Public::RecordPart { read, pin: record.pin(read), offset: value.len() as u64 };
             let bytes = node.request(Request::Public(part))?.bytes;
             ensure!(!bytes.is_empty(), "the record changed while it was being read");
             value.extend(bytes);

@@ -41,15 +41,23 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let mut json = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let (key, error) = (error.path().to_string(), error.into_inner());
-        explain(&error, error.is_data().then_some(key).filter(|key| key != "."))
+        explain(&text, &error, error.is_data().then_some(key).filter(|key| key != "."))
     })?;
-    json.end().map_err(|error| explain(&error, None))?;
+    json.end().map_err(|error| explain(&text, &error, None))?;
     Ok(value)
 }
 
-fn explain(error: &serde_json::Error, key: Option<String>) -> String {
+fn explain(text: &str, error: &serde_json::Error, key: Option<String>) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    let (before, rest) = split_at(text, error);
+    // These are found only once the parser has moved on, to the bracket that ends their object.
+    let found_late = error.is_data() || cause == "trailing comma";
+    let line = match found_late {
+        true => before.trim_end_matches([' ', '\t', '\r', '\n', '}', ']']).lines().count().max(1),
+        false => error.line(),
+    };
+    let cause = &*in_plain_words(cause, rest.trim_start());
     let cause = match (misspelling(cause), key) {
         (Some(advice), _) => advice,
         (None, Some(key)) => format!("`{key}`: {cause}"),
@@ -57,7 +65,31 @@ fn explain(error: &serde_json::Error, key: Option<String>) -> String {
         (None, None) => format!("not valid JSON: {cause}"),
     };
     let printable: String = cause.chars().filter(|c| !c.is_control()).take(400).collect();
-    format!("line {}: {printable}", error.line())
+    format!("line {line}: {printable}")
+}
+
+/// The text up to and including the character that the parser stopped at, and from that one on.
+fn split_at<'a>(text: &'a str, error: &serde_json::Error) -> (&'a str, &'a str) {
+    let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
+    let end = lines.map(str::len).sum::<usize>() + error.column();
+    (
+        &text[..text.ceil_char_boundary(end)],
+        &text[text.floor_char_boundary(end.saturating_sub(1))..],
+    )
+}
+
+/// serde speaks of Rust's types, and does not know the usual slips.
+fn in_plain_words(cause: &str, found: &str) -> String {
+    let plain = cause.replace("expected u64", "expected a whole number");
+    let plain = plain.replace("expected u16", "expected a small whole number");
+    let is_unquoted = plain.ends_with("number") || plain.ends_with("a boolean");
+    let advice = match found.chars().next() {
+        _ if is_unquoted && cause.starts_with("invalid type: string") => ", without quotes",
+        Some('/' | '#') => "; JSON has no comments",
+        Some('\'' | '“' | '”' | '‘') => "; use plain double quotes",
+        _ => "",
+    };
+    plain + advice
 }
 
 /// serde lists the valid keys after the unknown one, each in backquotes.

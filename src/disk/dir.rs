@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::durability_log::{DurabilityLog, Note, Op};
 use super::{Disk, File, Mode, OsDisk, Site};
 use crate::error::{Result, StorageError};
+use crate::meters::{Meters, timed};
 
 /// A directory. Names are relative to it, and `"."` is the directory itself.
 #[derive(Clone)]
@@ -15,11 +16,12 @@ pub struct Dir {
     disk: Arc<dyn Disk>,
     root: PathBuf,
     log: Option<Arc<DurabilityLog>>,
+    meters: Arc<Meters>,
 }
 
 impl Dir {
     pub fn new(disk: Arc<dyn Disk>, root: impl Into<PathBuf>) -> Self {
-        Self { disk, root: root.into(), log: None }
+        Self { disk, root: root.into(), log: None, meters: Arc::default() }
     }
 
     /// A directory of the real machine.
@@ -43,6 +45,11 @@ impl Dir {
 
     pub fn with_log(self, log: Arc<DurabilityLog>) -> Self {
         Self { log: Some(log), ..self }
+    }
+
+    /// Those of the node that works in this directory.
+    pub fn meters(&self) -> &Meters {
+        &self.meters
     }
 
     pub fn root(&self) -> &Path {
@@ -124,7 +131,9 @@ impl Dir {
     }
 
     pub fn sync_dir(&self, name: impl AsRef<Path>, site: Site) -> Result<()> {
-        self.call("sync", &name, |disk, path| disk.sync_dir(path, site))?;
+        self.call("sync", &name, |disk, path| {
+            timed(&self.meters.syncs, || disk.sync_dir(path, site))
+        })?;
         self.note(|| Note { site: Some(site), ..Note::on(Op::Sync, name.as_ref()) });
         Ok(())
     }
@@ -216,7 +225,8 @@ impl Handle {
     }
 
     pub fn sync(&self, site: Site) -> Result<()> {
-        self.file.sync(site).map_err(StorageError::io("sync", &self.path))?;
+        timed(&self.dir.meters.syncs, || self.file.sync(site))
+            .map_err(StorageError::io("sync", &self.path))?;
         self.note(Op::Sync, |note| Note { site: Some(site), ..note });
         Ok(())
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use crate::chain::{Settings, Setup};
-use crate::config::{self, CONFIG_FILE, Config, GENESIS_FILE};
+use crate::config::{self, CONFIG_FILE, Config, FileError, GENESIS_FILE};
 use crate::disk::{Dir, DurabilityLog, Handle, Mode};
 use crate::execute::Network;
 use crate::signal::Stop;
+use crate::store::BLOCKS_DIR;
 use crate::vm::Vm;
 
 const LOCK_FILE: &str = "lock";
@@ -35,17 +36,29 @@ pub struct Home {
     pub network: Arc<Network>,
 }
 
+fn edited<T: serde::de::DeserializeOwned>(dir: &Dir, name: &str) -> Result<Option<T>> {
+    match config::read(dir, name) {
+        Err(error @ FileError::Malformed { .. }) => bail!("{error}. Correct or restore the file"),
+        read => Ok(read?),
+    }
+}
+
 impl Home {
     pub fn read(dir: Dir) -> Result<Self> {
-        let Some(genesis) = config::read(&dir, GENESIS_FILE)? else {
+        let Some(genesis) = edited(&dir, GENESIS_FILE)? else {
             let root = dir.root().display();
+            if dir.exists(BLOCKS_DIR)? {
+                bail!(
+                    "{root} has blocks but no {GENESIS_FILE}; restore it from a backup or another node"
+                );
+            }
             bail!(
                 "{root} has no {GENESIS_FILE}. If this is the right place for a new chain, run `ting init --datadir {root}`"
             );
         };
         let network =
             Network::new(genesis).with_context(|| dir.path(GENESIS_FILE).display().to_string())?;
-        let config = config::read(&dir, CONFIG_FILE)?.unwrap_or_default();
+        let config = edited(&dir, CONFIG_FILE)?.unwrap_or_default();
         Ok(Self { dir, config, network: Arc::new(network) })
     }
 

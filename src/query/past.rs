@@ -45,6 +45,11 @@ impl<'a> Past<'a> {
         Ok(past)
     }
 
+    /// Whether no later block has changed the record.
+    pub fn is_current(&self) -> bool {
+        self.replaced_by.is_none()
+    }
+
     /// The tree as it was, unless undoing the later blocks means more than `budget` changes.
     pub fn tree(&self, mut budget: u64) -> Result<Option<PastTree<'a>>> {
         let mut replaced = BTreeMap::new();

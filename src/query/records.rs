@@ -1,4 +1,5 @@
-//! Records. Each is proved against the state root before it is served.
+//! Records. Each is proved against the state root before it is served, unless it lies so far in
+//! the past that rebuilding its tree would cost too much; its answer then says so.
 
 use std::ops::ControlFlow;
 
@@ -38,8 +39,18 @@ pub struct Record {
     pub value_hash: Option<Hash>,
     pub height: u64,
     pub state_root: Hash,
+    /// The node has checked the value against `state_root`.
+    pub proved: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proof: Option<Proof>,
+}
+
+impl Record {
+    /// What must stay the same while the value is read in parts; `None` if it is absent. A past
+    /// value has no stored hash to compare, but its block has a root.
+    pub fn pin(&self, read: RecordRead) -> Option<Hash> {
+        self.value_hash.map(|hash| if read.height.is_some() { self.state_root } else { hash })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,13 +72,12 @@ pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
     let value_hash = digest.map(|digest| digest.hash);
     let tree = past.tree(if read.proof { PROOF_CHANGES } else { CHECK_CHANGES })?;
     let proof = tree.map(|tree| Proof::read(&tree, &key)).transpose()?;
+    let check = |proof: &Proof, root| match proof.value_hash(root, &key) == Ok(value_hash) {
+        true => Ok(()),
+        false => Err(StorageError::Damaged(format!("record {key} does not match the state root"))),
+    };
     match &proof {
-        Some(proof) if proof.value_hash(&past.state_root, &key) != Ok(value_hash) => {
-            return Err(StorageError::Damaged(format!(
-                "record {key} does not match the state root"
-            ))
-            .into());
-        }
+        Some(proof) => check(proof, &past.state_root)?,
         None if read.proof => {
             let message = format!(
                 "a proof reaches back {PROOF_CHANGES} changes, and more have been made since height {}",
@@ -75,7 +85,8 @@ pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
             );
             return Err(Kind::Invalid.because(message));
         }
-        _ => {}
+        None if past.is_current() => check(&Proof::read(view, &key)?, &view.metadata.state_root)?,
+        None => {}
     }
     Ok(Record {
         key,
@@ -84,17 +95,20 @@ pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
         value_hash,
         height: past.height,
         state_root: past.state_root,
+        proved: proof.is_some(),
         proof: proof.filter(|_| read.proof),
     })
 }
 
-/// One part of a value that `record` has proved, for as long as it still has that `value_hash`.
-pub fn record_part(view: &View, read: RecordRead, value_hash: Hash, offset: u64) -> Answer<Slice> {
+/// One part of a value that `record` has proved, for as long as it still has that [`Record::pin`].
+pub fn record_part(view: &View, read: RecordRead, pin: Hash, offset: u64) -> Answer<Slice> {
     let past = Past::new(view, &read.key, read.height)?;
-    // What a record was at a height changes only in a reorganization, and the client can hash it.
-    let unchanged = read.height.is_some()
-        || Proof::read(view, &read.key)?.value_hash(&past.state_root, &read.key)
-            == Ok(Some(value_hash));
+    let unchanged = match read.height {
+        Some(_) => past.state_root == pin,
+        None => {
+            Proof::read(view, &read.key)?.value_hash(&past.state_root, &read.key) == Ok(Some(pin))
+        }
+    };
     let part = past
         .read(&read.key, offset..offset.saturating_add(PART_BYTES as u64))?
         .filter(|_| unchanged);

@@ -8,6 +8,7 @@
 //! say yet, it tells the gate so in a header, and the gate asks again.
 
 mod gate;
+mod page;
 mod params;
 mod reply;
 mod routes;

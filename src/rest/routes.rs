@@ -2,12 +2,14 @@
 
 use std::net::IpAddr;
 
+use serde_json::json;
 use tiny_http::Method;
 
 use super::params::{Body, Params, parse, program};
 use super::reply::Reply;
-use super::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER};
+use super::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER, page};
 use crate::api::{Api, Part, Public};
+use crate::metrics;
 use crate::protocol::{Action, Hash, Hex, RecordKey};
 use crate::query::{Answer, EventFilter, FeedItem, List, RecordRead};
 
@@ -47,6 +49,8 @@ fn answer(api: &Api, request: Public, params: &Params) -> Answer<Reply> {
 fn get(api: &Api, path: &[&str], mut params: Params) -> Answer<Reply> {
     let network = &api.setup.network;
     let request = match *path {
+        [""] => return page::reply(),
+        ["metrics"] => return Ok(Reply::new(metrics::CONTENT_TYPE, metrics::text(api)?.into())),
         ["healthz"] => return Ok(Reply::json(r#"{"alive":true}"#.into())),
         ["readyz"] if !api.shared.chain.get().storing => {
             return Ok(Reply::error(503, "the disk is too full to store blocks"));
@@ -69,6 +73,7 @@ fn get(api: &Api, path: &[&str], mut params: Params) -> Answer<Reply> {
             from: params.take("from")?.unwrap_or(0),
             page: params.page()?,
         },
+        ["v1", "programs"] => return genesis_programs(api, params),
         ["v1", "programs", name, "events"] => {
             let filter = EventFilter {
                 topic: params.take("topic")?,
@@ -88,6 +93,15 @@ fn get(api: &Api, path: &[&str], mut params: Params) -> Answer<Reply> {
         _ => return Ok(no_such_path()),
     };
     answer(api, request, &params)
+}
+
+fn genesis_programs(api: &Api, mut params: Params) -> Answer<Reply> {
+    let (network, page) = (&api.setup.network, params.page()?);
+    params.finish()?;
+    let names = network.genesis.programs.iter().map(|program| &program.name);
+    let all: Vec<_> =
+        names.map(|name| json!({ "name": name, "id": network.program(name) })).collect();
+    Ok(Reply::json(json!(page.of(&all)?).to_string()))
 }
 
 fn no_such_path() -> Reply {
@@ -117,19 +131,13 @@ fn record(api: &Api, key: RecordKey, rest: &[&str], mut params: Params) -> Answe
             &params,
         ),
         ["raw"] => {
-            let (value_hash, offset) =
-                (params.take("value_hash")?, params.take("offset")?.unwrap_or(0));
+            let (pin, offset) = (params.take("pin")?, params.take("offset")?.unwrap_or(0));
             let as_of = height.map_or(String::new(), |height| format!("&height={height}"));
-            let more = |hash, offset| {
-                format!("/v1/records/{key}/raw?value_hash={hash}&offset={offset}{as_of}")
-            };
+            let more =
+                |pin, offset| format!("/v1/records/{key}/raw?pin={pin}&offset={offset}{as_of}");
             raw(
                 api,
-                Public::RecordPart {
-                    read: RecordRead { key, height, proof: false },
-                    value_hash,
-                    offset,
-                },
+                Public::RecordPart { read: RecordRead { key, height, proof: false }, pin, offset },
                 offset,
                 &params,
                 more,

@@ -16,6 +16,7 @@ use super::view::Reader;
 use super::write;
 use crate::disk::{Dir, Note, Op};
 use crate::error::{Result, StorageError};
+use crate::meters::timed;
 
 /// The most work that a crash may leave to be done again.
 const RECOVERY_BUDGET: Duration = Duration::from_secs(8);
@@ -125,7 +126,9 @@ impl Store {
         let now = self.dir.uptime();
         self.forcing.unforced_work += now.saturating_sub(began);
         let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
-        transaction.commit(reason.is_some())?;
+        timed(self.dir.meters().commits(reason.is_some()), || {
+            transaction.commit(reason.is_some())
+        })?;
 
         self.forcing.committed = true;
         self.forcing.stored_a_block |= frames.is_some();

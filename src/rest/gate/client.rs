@@ -8,7 +8,7 @@ use mio::net::TcpStream;
 
 use super::http::{self, Answer, Head, Manner};
 use super::stream::Buffered;
-use super::{IDLE_TIME, LINGER_TIME, MAX_HEAD_BYTES, REQUEST_TIME, STALL_TIME};
+use super::{BODY_TIME, IDLE_TIME, LINGER_TIME, MAX_HEAD_BYTES, REQUEST_TIME, STALL_TIME};
 use crate::rest::reply::Reply;
 
 pub(super) struct Client {
@@ -21,6 +21,8 @@ pub(super) struct Client {
     continuing: bool,
     /// When the client has taken too long. `None` while it is the node that is being waited for.
     pub deadline: Option<Duration>,
+    /// When it connected, or last sent a whole request. The quietest makes way for a newcomer.
+    pub heard_at: Duration,
     /// When a request that waits for news stops waiting.
     wait_until: Option<Duration>,
     /// What the gate has counted of this client's buffers.
@@ -29,7 +31,8 @@ pub(super) struct Client {
 
 enum Stage {
     Head,
-    Body(Head),
+    /// With the time by which all of it is due.
+    Body(Head, Duration),
     /// In the queue, or with a worker.
     Asking,
     /// Waiting for the tip to move.
@@ -58,13 +61,15 @@ impl Client {
             request: vec![],
             continuing: false,
             deadline: Some(now + IDLE_TIME),
+            heard_at: now,
             wait_until: None,
             counted_bytes: 0,
         }
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.stream.buffered_bytes() + self.request.len()
+        let head = if let Stage::Body(head, _) = &self.stage { head.forward.len() } else { 0 };
+        self.stream.buffered_bytes() + self.request.len() + head
     }
 
     /// Goes as far as the socket allows.
@@ -75,10 +80,12 @@ impl Client {
                 Stage::Head => match http::parse_request(&self.stream.input) {
                     Ok(Some(head)) => {
                         self.stream.input.drain(..head.length);
-                        if head.expects_continue && self.stream.input.len() < head.body_bytes {
+                        if head.expects_continue && self.stream.input.len() < head.body.limit() {
                             self.stream.send(b"HTTP/1.1 100 Continue\r\n\r\n".into());
                         }
-                        (self.manner, self.stage) = (head.manner, Stage::Body(head));
+                        (self.manner, self.stage) =
+                            (head.manner, Stage::Body(head, now + BODY_TIME));
+                        self.deadline = Some(now + STALL_TIME);
                     }
                     Ok(None) => {
                         let was_idle = self.stream.input.is_empty();
@@ -90,20 +97,33 @@ impl Client {
                     }
                     Err(refusal) => self.refuse(refusal, now),
                 },
-                Stage::Body(head) if self.stream.input.len() >= head.body_bytes => {
-                    let next_request = self.stream.input.split_off(head.body_bytes);
-                    self.request = std::mem::replace(&mut self.stream.input, next_request);
-                    self.request.splice(..0, head.forward.drain(..));
-                    (self.continuing, self.wait_until) = (false, None);
+                Stage::Body(head, due) => match head.body.whole(&mut self.stream.input) {
+                    Ok(Some(length)) => {
+                        head.forward.extend(format!("Content-Length: {length}\r\n\r\n").bytes());
+                        let next_request = self.stream.input.split_off(length);
+                        self.request = std::mem::replace(&mut self.stream.input, next_request);
+                        self.request.splice(..0, head.forward.drain(..));
+                        (self.continuing, self.wait_until, self.heard_at) = (false, None, now);
+                        return Ok(self.ask());
+                    }
+                    Ok(None) => {
+                        if !self.stream.fill(head.body.limit())? {
+                            return Ok(self.wait_for_input());
+                        }
+                        self.deadline = Some((now + STALL_TIME).min(*due));
+                    }
+                    Err(refusal) => self.refuse(refusal, now),
+                },
+                Stage::Asking => return Ok(Next::Wait),
+                Stage::Parked => {
+                    while self.stream.fill(MAX_HEAD_BYTES)? {}
+                    if !self.stream.ended {
+                        return Ok(Next::Wait);
+                    }
+                    // It has left, or only closed its own half: an answer now is right for both.
+                    self.wait_until = Some(now);
                     return Ok(self.ask());
                 }
-                Stage::Body(head) => {
-                    if !self.stream.fill(head.body_bytes)? {
-                        return Ok(self.wait_for_input());
-                    }
-                    self.deadline = Some(now + STALL_TIME);
-                }
-                Stage::Asking | Stage::Parked => return Ok(Next::Wait),
                 Stage::Replying { .. } if !self.stream.is_flushed() => {
                     self.deadline = if wrote { Some(now + STALL_TIME) } else { self.deadline };
                     return Ok(Next::Wait);
@@ -177,7 +197,7 @@ impl Client {
         match self.stage {
             Stage::Parked => Ok(self.ask()),
             Stage::Head if self.stream.input.is_empty() => Ok(Next::Close),
-            Stage::Head | Stage::Body(_) => {
+            Stage::Head | Stage::Body(..) => {
                 self.refuse(Reply::error(408, "the request took too long to arrive"), now);
                 self.advance(now)
             }

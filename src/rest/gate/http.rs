@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
-use super::{MAX_BODY_BYTES, MAX_HEAD_BYTES};
+use super::MAX_HEAD_BYTES;
+use super::body::{Body, within_limit};
+use super::queue::Lane;
 use crate::rest::reply::Reply;
 use crate::rest::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER};
 
@@ -15,8 +17,8 @@ const PASSED_ON: [&str; 3] = ["Content-Type", "Host", "Origin"];
 /// A client's request head.
 pub(super) struct Head {
     pub length: usize,
-    pub body_bytes: usize,
-    /// The head to send to a worker.
+    pub body: Body,
+    /// The head to send to a worker, but for its last header, the length.
     pub forward: Vec<u8>,
     pub manner: Manner,
     pub expects_continue: bool,
@@ -25,7 +27,7 @@ pub(super) struct Head {
 /// What shapes the way in which a request is served.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Manner {
-    pub post: bool,
+    pub lane: Lane,
     pub head_only: bool,
     pub keep_alive: bool,
 }
@@ -55,29 +57,21 @@ pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
     };
     let says =
         |name, word: &str| values(name).any(|value| value.to_ascii_lowercase().contains(word));
-    if values("Transfer-Encoding").next().is_some() {
-        return Err(Reply::error(411, "send the body with a Content-Length"));
-    }
-    let body_bytes = match values("Content-Length")
-        .map(|value| value.trim().parse::<u64>())
-        .collect::<Vec<_>>()[..]
-    {
-        [] => 0,
-        [Ok(bytes)] if bytes <= MAX_BODY_BYTES as u64 => bytes as usize,
-        [Ok(bytes)] => {
-            return Err(Reply::error(
-                413,
-                format!("the body has {bytes} bytes, and the limit is {MAX_BODY_BYTES}"),
-            ));
-        }
-        _ => return Err(Reply::error(400, "Content-Length must be one number")),
+    let lengths: Vec<_> = values("Content-Length").map(|value| value.trim().parse()).collect();
+    let codings: Vec<_> = values("Transfer-Encoding").collect();
+    let body = match (&lengths[..], &codings[..]) {
+        ([], []) => Body::Sized(0),
+        ([Ok(bytes)], []) => Body::Sized(within_limit(*bytes)?),
+        ([], [coding]) if coding.trim().eq_ignore_ascii_case("chunked") => Body::Chunked(0),
+        // A proxy in front might see the end of any other body elsewhere than we do.
+        _ => return Err(Reply::error(400, "give one Content-Length, or only the chunked coding")),
     };
     let (method, target) = (request.method.unwrap_or_default(), request.path.unwrap_or_default());
     if !target.is_ascii() {
         return Err(Reply::error(400, "the path must be percent-encoded"));
     }
     let manner = Manner {
-        post: method == "POST",
+        lane: Lane::of(method, target),
         head_only: method == "HEAD",
         keep_alive: request.version == Some(1) && !says("Connection", "close"),
     };
@@ -92,13 +86,12 @@ pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
             );
         }
     }
-    _ = write!(forward, "Content-Length: {body_bytes}\r\n\r\n");
     Ok(Some(Head {
         length,
-        body_bytes,
+        body,
         forward,
         manner,
-        expects_continue: says("Expect", "100-continue"),
+        expects_continue: request.version == Some(1) && says("Expect", "100-continue"),
     }))
 }
 

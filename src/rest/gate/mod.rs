@@ -3,11 +3,13 @@
 //! tiny_http gives each connection a thread and limits nothing, so a few slow clients could stop
 //! it. Behind the gate it sees one connection for each worker, and only whole requests.
 
+mod body;
 mod client;
 mod http;
+mod queue;
 mod stream;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use client::{Client, Next};
 use http::Answer;
 use mio::net::{TcpListener, UnixStream};
 use mio::{Events, Interest, Poll, Token, Waker};
+use queue::{Lane, Queue};
 use rustix::process::{Resource, getrlimit};
 use stream::Buffered;
 
@@ -31,10 +34,15 @@ pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
 /// Over all connections. Past it, the one that holds the most is closed.
 const MAX_BUFFERED_BYTES: usize = 96 << 20;
 
+/// The system doubles this. Unasked, it would hold megabytes for each client that never reads.
+const SEND_BUFFER_BYTES: usize = 128 << 10;
+
 /// Between requests.
 const IDLE_TIME: Duration = Duration::from_secs(75);
 /// From the first byte of a head to its last.
 const REQUEST_TIME: Duration = Duration::from_secs(15);
+/// For a whole body.
+const BODY_TIME: Duration = Duration::from_secs(300);
 /// Without progress, in a body or a reply.
 const STALL_TIME: Duration = Duration::from_secs(30);
 const LINGER_TIME: Duration = Duration::from_secs(2);
@@ -65,9 +73,7 @@ pub struct Gate<'a> {
     listener: TcpListener,
     workers: Vec<Worker>,
     clients: BTreeMap<Token, Client>,
-    /// Clients with a whole request, reads and posts apart.
-    reads: VecDeque<Token>,
-    posts: VecDeque<Token>,
+    queue: Queue,
     /// The clients whose reply was that there is no news yet.
     parked: BTreeSet<Token>,
     tip: BlockKey,
@@ -85,6 +91,8 @@ impl<'a> Gate<'a> {
     ) -> io::Result<Self> {
         let poll = Poll::new()?;
         listener.set_nonblocking(true)?;
+        // Connections inherit it.
+        rustix::net::sockopt::set_socket_send_buffer_size(&listener, SEND_BUFFER_BYTES)?;
         rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
         let mut listener = TcpListener::from_std(listener);
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
@@ -103,8 +111,7 @@ impl<'a> Gate<'a> {
             poll,
             listener,
             clients: BTreeMap::new(),
-            reads: VecDeque::new(),
-            posts: VecDeque::new(),
+            queue: Queue::default(),
             parked: BTreeSet::new(),
             tip: api.shared.chain.get().metadata.tip,
             max_clients: descriptors.saturating_sub(RESERVED_DESCRIPTORS).clamp(32, MAX_CONNECTIONS)
@@ -142,6 +149,9 @@ impl<'a> Gate<'a> {
                 swept_at = self.now();
                 self.sweep();
             }
+            let meters = self.api.setup.dir.meters();
+            meters.http_connections.set(self.clients.len() as i64);
+            meters.http_buffered_bytes.set(self.buffered_bytes as i64);
             self.assign()?;
         }
         Ok(())
@@ -154,14 +164,11 @@ impl<'a> Gate<'a> {
     /// An error, such as a lack of descriptors, leaves the rest to the next sweep.
     fn accept(&mut self) {
         while let Ok((mut socket, _)) = self.listener.accept() {
-            // A newcomer is more likely to be served than whoever is closest to timing out.
+            // A newcomer is more likely to be served than whoever has been quiet the longest.
             if self.clients.len() >= self.max_clients {
-                let slowest = self
-                    .clients
-                    .iter()
-                    .filter_map(|(token, client)| Some((client.deadline?, *token)))
-                    .min();
-                let Some((_, token)) = slowest else { continue };
+                let awaited = self.clients.iter().filter(|(_, client)| client.deadline.is_some());
+                let quietest = awaited.min_by_key(|(_, client)| client.heard_at);
+                let Some((&token, _)) = quietest else { continue };
                 self.close(token);
             }
             let token = Token(self.next_token);
@@ -172,6 +179,8 @@ impl<'a> Gate<'a> {
                 .is_ok()
             {
                 self.clients.insert(token, Client::new(socket, self.now()));
+                // Its request may be here already, and then the rest of a burst cannot push it out.
+                self.drive(token, Client::advance);
             }
         }
     }
@@ -186,8 +195,7 @@ impl<'a> Gate<'a> {
             self.buffered_bytes + bytes - std::mem::replace(&mut client.counted_bytes, bytes);
         match next {
             Next::Wait => {}
-            Next::Ask if client.manner.post => self.posts.push_back(token),
-            Next::Ask => self.reads.push_back(token),
+            Next::Ask => self.queue.push(client.manner.lane, token),
             Next::Close => self.close(token),
         }
         while self.buffered_bytes > MAX_BUFFERED_BYTES
@@ -208,19 +216,17 @@ impl<'a> Gate<'a> {
         while let Some(index) = self.workers.iter().position(|worker| worker.job.is_none()) {
             let posting =
                 self.workers.iter().filter(|worker| worker.job.is_some_and(|job| job.post)).count();
-            let post = (posting < (self.workers.len() - 1).max(1))
-                .then(|| self.posts.pop_front())
-                .flatten();
-            let Some(token) = post.or_else(|| self.reads.pop_front()) else { break };
+            let may_post = posting < (self.workers.len() - 1).max(1);
+            let Some((lane, token)) = self.queue.pop(may_post) else { break };
             let Some(client) = self.clients.get_mut(&token) else { continue };
-            let worker = &mut self.workers[index];
+            let (worker, post) = (&mut self.workers[index], lane == Lane::Post);
             // A read is kept, in case it has to be asked again.
-            worker.stream.send(if post.is_some() {
+            worker.stream.send(if post {
                 std::mem::take(&mut client.request)
             } else {
                 client.request.clone()
             });
-            worker.job = Some(Job { client: token, post: post.is_some(), tip: self.tip });
+            worker.job = Some(Job { client: token, post, tip: self.tip });
             worker.stream.flush()?;
         }
         Ok(())

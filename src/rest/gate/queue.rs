@@ -1,0 +1,62 @@
+//! Whole requests that wait for a worker.
+
+use std::collections::VecDeque;
+
+use mio::Token;
+
+/// The lanes take turns, so a crowd in one delays another by one request at most.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// What monitors ask: cheap, and wanted most when the node is busy.
+    Health,
+    #[default]
+    Read,
+    Post,
+}
+
+impl Lane {
+    const ALL: [Self; 3] = [Self::Health, Self::Read, Self::Post];
+
+    pub fn of(method: &str, target: &str) -> Self {
+        match target {
+            _ if method == "POST" => Self::Post,
+            "/v1/status" | "/healthz" | "/readyz" | "/metrics" => Self::Health,
+            _ => Self::Read,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    lanes: [VecDeque<Token>; Lane::ALL.len()],
+    last: Lane,
+}
+
+impl Queue {
+    pub fn push(&mut self, lane: Lane, client: Token) {
+        self.lanes[lane as usize].push_back(client);
+    }
+
+    pub fn pop(&mut self, may_post: bool) -> Option<(Lane, Token)> {
+        let turns = Lane::ALL.into_iter().cycle().skip(self.last as usize + 1);
+        let mut open = turns.take(Lane::ALL.len()).filter(|lane| may_post || *lane != Lane::Post);
+        let next = open.find_map(|lane| Some((lane, self.lanes[lane as usize].pop_front()?)))?;
+        self.last = next.0;
+        Some(next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_in_one_lane_does_not_hold_up_the_others() {
+        let mut queue = Queue::default();
+        (0..100).for_each(|client| queue.push(Lane::of("GET", "/v1/records"), Token(client)));
+        queue.push(Lane::of("POST", "/v1/blocks"), Token(100));
+        queue.push(Lane::of("GET", "/v1/status"), Token(101));
+        let order = [false, false, false, true, true].map(|post| queue.pop(post).unwrap().1.0);
+        assert_eq!(order, [101, 0, 1, 100, 2]);
+    }
+}
