@@ -123,6 +123,8 @@ pub struct Occurrences {
     pub pending: bool,
 }
 
+/// What became of a block: on the canonical chain, stored beside it, held in memory (only if it
+/// was pushed), or there already.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PushResult {

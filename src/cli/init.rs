@@ -55,6 +55,10 @@ pub(super) fn make(context: &Context, args: &Init) -> Result<Home> {
             "the genesis time_ms lies in the future: until then, other nodes refuse this network's blocks"
         );
     }
+    // As milliseconds, this is in 1973; as seconds, thousands of years away.
+    if (1..100_000_000_000).contains(&home.network.genesis.time_ms) {
+        log::warn!("the genesis time_ms looks like seconds, and is taken as milliseconds");
+    }
 
     check_unused(dir, &home.network.genesis)?;
     dir.create_dir(".")?;

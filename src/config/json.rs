@@ -36,7 +36,10 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     }
     // serde would also fill a struct from a list, by position.
     if !text.trim_start().starts_with('{') {
-        return Err("line 1: expected a JSON object, which begins with `{`".into());
+        let found = text.trim_start();
+        let line = 1 + text[..text.len() - found.len()].matches('\n').count();
+        let cause = in_plain_words("expected a JSON object, which begins with `{`", found);
+        return Err(format!("line {line}: {cause}"));
     }
     let mut json = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| {

@@ -8,6 +8,7 @@ use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, Hash, Hex, Limits, Target, TxId, Usage, Work};
 use crate::store::{BlockKey, Status, View};
 
+/// What is known of a stored block's validity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BlockStatus {
@@ -17,6 +18,7 @@ pub enum BlockStatus {
     Invalid,
 }
 
+/// A block without its body.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockSummary {
     pub id: BlockId,

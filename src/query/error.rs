@@ -8,6 +8,7 @@ use crate::error::StorageError;
 
 pub type Answer<T> = Result<T, Failure>;
 
+/// What a caller can do about a failure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub enum Kind {
     /// The request is malformed, or what it brings is refused.
@@ -25,6 +26,7 @@ pub enum Kind {
     Damaged,
 }
 
+/// Why a request got no answer.
 #[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {

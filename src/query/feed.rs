@@ -7,6 +7,7 @@ use super::page::{List, Page};
 use crate::protocol::BlockId;
 use crate::store::{BlockKey, View};
 
+/// Whether a follower is to undo a block or to apply it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FeedKind {
@@ -14,6 +15,7 @@ pub enum FeedKind {
     Connected,
 }
 
+/// One step of the way to the tip.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FeedItem {
     #[serde(rename = "type")]

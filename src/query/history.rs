@@ -17,6 +17,7 @@ use crate::vm::status_name;
 const PAGE_PAYLOAD_BYTES: u64 = 2 << 20;
 const PAGE_BLOCK_BYTES: u64 = 256 << 20;
 
+/// What a transaction did and used. A `status` other than 0 is a trap code.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReceiptJson {
     pub status: u8,
@@ -51,6 +52,7 @@ impl From<&Receipt> for ReceiptJson {
     }
 }
 
+/// One place of a transaction on the canonical chain.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Occurrence {
     pub height: u64,
@@ -60,6 +62,7 @@ pub struct Occurrence {
     pub receipt: ReceiptJson,
 }
 
+/// An event on the canonical chain: number `index` of the transaction at `position`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventItem {
     pub height: u64,
@@ -71,6 +74,7 @@ pub struct EventItem {
     pub payload: Hex,
 }
 
+/// Which events are wanted: by a payload's first 32 bytes, and by heights, both included.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct EventFilter {
     pub topic: Option<Hash>,

@@ -18,5 +18,5 @@ pub use history::{
     EventFilter, EventItem, EventJson, Occurrence, ReceiptJson, events, occurrences,
 };
 pub use page::{List, Page};
-pub use records::{Record, RecordItem, RecordRead, record, record_part, records};
+pub use records::{Record, RecordItem, RecordRead, record, record_part, records, whole_value};
 pub use status::{Durability, Live, Replaying, Status, status};

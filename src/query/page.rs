@@ -17,6 +17,7 @@ pub struct Page {
     pub cursor: Option<Hex>,
 }
 
+/// A page of a list. `next` is the cursor of the page after it, if there is one.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct List<T> {
     pub items: Vec<T>,

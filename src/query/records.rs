@@ -30,6 +30,7 @@ pub struct RecordRead {
     pub proof: bool,
 }
 
+/// A record as of one block.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub key: RecordKey,
@@ -48,7 +49,7 @@ pub struct Record {
 impl Record {
     /// What must stay the same while the value is read in parts; `None` if it is absent. A past
     /// value has no stored hash to compare, but its block has a root.
-    pub fn pin(&self, read: RecordRead) -> Option<Hash> {
+    pub(crate) fn pin(&self, read: RecordRead) -> Option<Hash> {
         self.value_hash.map(|hash| if read.height.is_some() { self.state_root } else { hash })
     }
 }
@@ -100,7 +101,7 @@ pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
     })
 }
 
-/// One part of a value that `record` has proved, for as long as it still has that [`Record::pin`].
+/// One part of a value that `record` has proved, for as long as it still has that `pin`.
 pub fn record_part(view: &View, read: RecordRead, pin: Hash, offset: u64) -> Answer<Slice> {
     let past = Past::new(view, &read.key, read.height)?;
     let unchanged = match read.height {
@@ -113,6 +114,17 @@ pub fn record_part(view: &View, read: RecordRead, pin: Hash, offset: u64) -> Ans
         .read(&read.key, offset..offset.saturating_add(PART_BYTES as u64))?
         .filter(|_| unchanged);
     part.ok_or_else(|| Kind::Conflict.because("the record changed while it was being read"))
+}
+
+/// A value of any length, for a caller that can keep one view while it is read.
+pub fn whole_value(view: &View, read: RecordRead) -> Answer<Option<Vec<u8>>> {
+    Ok(match record(view, read)? {
+        Record { value: None, length: Some(length), .. } => {
+            let past = Past::new(view, &read.key, read.height)?;
+            past.read(&read.key, 0..length)?.map(|slice| slice.bytes)
+        }
+        record => record.value.map(|value| value.0),
+    })
 }
 
 /// The records in key order. The cursor is the first key of the next page.

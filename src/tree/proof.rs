@@ -16,12 +16,14 @@ pub struct Proof {
     pub leaf: Option<ProofLeaf>,
 }
 
+/// The record at the end of a proof's path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProofLeaf {
     pub key: RecordKey,
     pub value_hash: Hash,
 }
 
+/// Why a proof does not show what was claimed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum ProofError {
     #[error("the proof is not a path of this key")]
@@ -34,6 +36,7 @@ pub enum ProofError {
 
 impl Proof {
     /// Reads the path of `key`. Nothing is checked: [`Proof::value_hash`] does that.
+    #[doc(hidden)]
     pub fn read(rows: &dyn Rows, key: &RecordKey) -> Result<Self> {
         let mut plan = Plan::new();
         let mut siblings = vec![];

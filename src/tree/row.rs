@@ -78,7 +78,7 @@ impl Position {
     }
 
     /// The row's key: the depth, then the bytes of the path that it reaches into.
-    pub fn to_key(&self) -> Vec<u8> {
+    pub fn to_key(self) -> Vec<u8> {
         [&[self.depth], &self.path[..self.depth().div_ceil(8)]].concat()
     }
 

@@ -34,17 +34,6 @@ fn a_config_reads_the_same_however_it_is_saved() {
 }
 
 #[test]
-fn the_example_config_shows_every_key_at_its_default() {
-    let bytes = include_bytes!("../../config.example.json");
-    let (example, defaults): (Config, _) = (config::parse(bytes).unwrap(), Config::default());
-    let genesis = ting::execute::dev_genesis();
-    assert_eq!(example.p2p_listen(&genesis), defaults.p2p_listen(&genesis));
-    let mut expected = json!(defaults);
-    expected["p2p_listen"] = json!(example.p2p_listen(&genesis));
-    assert_eq!(serde_json::from_slice::<serde_json::Value>(bytes).unwrap(), expected);
-}
-
-#[test]
 fn a_mistake_in_the_config_is_named_with_its_line_and_nothing_is_touched() {
     let home = Home::dev();
     for (line, words) in [

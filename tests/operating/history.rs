@@ -133,9 +133,9 @@ fn each_page_is_one_view_while_the_chain_switches_back_and_forth() {
     let mut served = Served::dev();
     let (a, b) = (served.grow(served.forge.genesis, 70), served.grow(served.forge.genesis, 69));
     std::thread::scope(|scope| {
-        let switch = |command| served.home.ok(&[command, &a[0].to_string()]);
+        let switch = |command| _ = served.home.ok(&[command, &a[0].to_string()]);
         let switching = scope
-            .spawn(move || ["invalidate", "reconsider"].repeat(4).into_iter().map(switch).count());
+            .spawn(move || ["invalidate", "reconsider"].repeat(4).into_iter().for_each(switch));
         while !switching.is_finished() {
             let page = served.node.get(EVENTS).ok();
             let items = page["items"].as_array().unwrap();

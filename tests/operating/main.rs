@@ -14,6 +14,7 @@ mod feed;
 mod files;
 mod gate;
 mod history;
+mod library;
 mod records;
 mod rest;
 mod running;

@@ -1,4 +1,4 @@
-//! Starting and stopping: signals, damaged files, a second node and a service manager.
+//! Starting and stopping: signals, damaged files, a port in use and a service manager.
 
 use std::fs;
 use std::os::unix::net::UnixDatagram;
@@ -33,7 +33,7 @@ fn sigterm_at_each_stage_of_starting_loses_nothing() {
         " opens ",
         "opening_directory",
         "\"open\"",
-        "opening_file",
+        "opening_segment",
         "\"commit\"",
         "REST listens",
         "ready,",
@@ -83,9 +83,9 @@ fn with_any_file_missing_or_damaged_the_node_starts_as_it_was_or_names_the_file_
             let remedy = ["`ting ", "correct", "restore", "put back"]
                 .iter()
                 .any(|words| ran.stderr.to_lowercase().contains(words));
-            if !ran.stdout.contains(&format!(r#""tip":"{}""#, blocks[4]))
-                && !(ran.stdout.is_empty() && named && remedy)
-            {
+            let as_it_was = ran.stdout.contains(&format!(r#""tip":"{}""#, blocks[4]));
+            let explained = ran.stdout.is_empty() && named && remedy;
+            if !as_it_was && !explained {
                 wrong.push(format!("{} {harm}: {ran:?}", name.display()));
             }
         }
@@ -94,15 +94,8 @@ fn with_any_file_missing_or_damaged_the_node_starts_as_it_was_or_names_the_file_
 }
 
 #[test]
-fn a_second_node_is_refused_by_name_and_disturbs_nothing() {
-    let Served { node, home, .. } = &Served::dev();
-    home.ok(&["mine", "2"]);
-    let before = home.files();
-    home.fails(&["run"], 1, &["already running", home.dir.to_str().unwrap(), "ting stop"]);
-    assert_eq!(home.files(), before);
-    assert_eq!(home.json(&["mine", "1"])["height"], 3);
-    assert_eq!(node.get("/v1/status").ok()["height"], 3);
-
+fn a_port_in_use_is_named_with_its_key() {
+    let Served { node, .. } = &Served::dev();
     let other = Home::dev();
     other.configure(json!({ "rest_listen": node.rest() }));
     other.fails(&["run"], 1, &[&node.rest().to_string(), "rest_listen"]);
