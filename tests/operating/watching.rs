@@ -79,6 +79,19 @@ fn the_log_has_a_line_for_each_block_at_the_tip_and_few_for_a_backlog() {
 }
 
 #[test]
+fn a_long_way_to_the_best_header_is_logged_as_progress() {
+    let mut served = Served::dev();
+    let first = served.grow(served.forge.genesis, 200)[0].to_string();
+    // Progress is logged once in a few seconds, and one such move is over sooner.
+    eventually("progress is logged", || {
+        served.home.ok(&["invalidate", &first]);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        served.home.ok(&["reconsider", &first]);
+        served.node.log().contains(", heading for height 200").then_some(())
+    });
+}
+
+#[test]
 fn the_journal_gets_priorities_and_no_second_time() {
     let home = Home::dev();
     let journal = std::fs::File::create(home.scratch("journal")).unwrap();
