@@ -98,7 +98,8 @@ pub use chain::BlockRef;
 pub use execute::dev_genesis;
 pub use library::{Chain, View};
 pub use protocol::{
-    Action, BlockId, ChainId, ContractId, Genesis, Hash, Hex, Limits, RecordKey, Transaction, TxId,
+    Action, BlockId, ChainId, CodeHash, ContractId, Genesis, Hash, Hex, Limits, RecordKey,
+    Transaction, TxId,
 };
 pub use query::{
     BlockStatus, BlockSummary, EventFilter, EventItem, Failure as Error, FeedItem, FeedKind,
