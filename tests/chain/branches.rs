@@ -93,6 +93,20 @@ fn a_move_goes_in_steps_of_64_and_the_way_back_executes_nothing() {
 }
 
 #[test]
+fn block_data_in_memory_is_bounded_whether_100_or_10000_blocks_are_replaced() {
+    for replaced in [100, 10_000] {
+        let mut forge = Forge::dev();
+        let (mut rig, _) = node(&mut forge, replaced, 0);
+        let rival = forge.grow(forge.genesis, replaced + 1);
+        rig.offer(&forge, &rival, Source::Imported).unwrap();
+        let steps = heights(&mut rig);
+        assert!(steps.windows(2).all(|step| step[0] <= step[1] + 64) && steps.contains(&0));
+        assert_eq!(rig.chain.metadata().state_root, forge.root(rival[replaced as usize]));
+        assert_eq!(rig.chain.reader().blocks.cached().0, (2 * replaced as usize + 1).min(4_096));
+    }
+}
+
+#[test]
 fn a_failed_branch_is_measured_from_the_tip_that_the_move_began_at() {
     let mut forge = with_margin(200);
     let (mut rig, own) = node(&mut forge, 4, 0);

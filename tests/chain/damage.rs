@@ -1,13 +1,14 @@
 //! Damaged records and lost files: no wrong answer, no block blamed, and a way back.
 
 use ting::chain::{BlockRef, Settings, Source};
+use ting::mempool::{Mempool, Sender};
 use ting::programs::kv::Op;
 use ting::query::{self, Answer, Kind, RecordRead};
 use ting::repair;
 use ting::store::{Status, Table, View};
 
 use crate::branches::node;
-use crate::forge::Forge;
+use crate::forge::{Forge, put};
 use crate::image::Image;
 use crate::rig::{self, Rig};
 use crate::sim_disk::{Fault, SimDisk};
@@ -140,4 +141,45 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
     disk.machine().free_bytes = 1 << 30;
     assert_eq!(reindex().unwrap().tip, own[1]);
     assert_eq!(disk.image().bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
+}
+
+#[test]
+fn no_block_is_mined_on_a_flipped_record() {
+    let mut forge = Forge::dev();
+    let first = forge.child(forge.genesis, &[add("sum")]);
+    let mut rig = Rig::new(&forge, &rig::settings());
+    rig.import(&forge, &[first]);
+    let image = tamper(rig.closed(), |rows| rows.flip(Table::Records, &forge.kv_key("sum").0));
+    let mut mempool = mempool(&Rig::on(&forge, image, &rig::settings()).unwrap());
+    mempool.submit(forge.kv(&[add("sum")]), Sender::Operator { at_height: None }).unwrap().unwrap();
+    assert!(mempool.template().unwrap_err().to_string().contains("does not match the state root"));
+}
+
+fn mempool(rig: &Rig) -> Mempool {
+    Mempool::open(rig.setup.clone(), rig.chain.reader().clone(), &Default::default()).unwrap()
+}
+
+#[test]
+fn a_write_of_deferred_json_that_fails_part_way_leaves_the_old_file_or_the_new() {
+    let forge = Forge::dev();
+    let (old, new) = (forge.kv(&[add("old")]), forge.kv(&[put("new", [1; 3_000])]));
+    let mut found = std::collections::BTreeSet::new();
+    for (later, seed) in (0..8).flat_map(|later| (0..6).map(move |seed| (later, seed))) {
+        let rig = Rig::new(&forge, &rig::settings());
+        let (mut pool, sender) = (mempool(&rig), Sender::Operator { at_height: Some(9) });
+        pool.submit(old.clone(), sender).unwrap().unwrap();
+        let at = rig.disk.machine().operations + later;
+        rig.disk.machine().fault = Some(Fault { at, for_good: true, no_space: seed % 2 == 0 });
+        let written = pool.submit(new.clone(), sender).is_ok();
+
+        let restarted =
+            Rig::on(&forge, rig.disk.image().lose_power(seed), &rig::settings()).unwrap();
+        let ids: Vec<_> = mempool(&restarted).deferred().iter().map(|item| item.id).collect();
+        assert!(
+            ids == [old.id(), new.id()] || (ids == [old.id()] && !written),
+            "operation {later}: {ids:?}"
+        );
+        found.insert((written, ids.len()));
+    }
+    assert_eq!(found, [(false, 1), (false, 2), (true, 2)].into());
 }

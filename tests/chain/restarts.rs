@@ -3,7 +3,7 @@
 use ting::chain::{Accepted, Settings, Source};
 use ting::execute::dev_genesis;
 use ting::protocol::{BlockId, ChainId, Genesis, Hash, Limits, Target, Work, encode};
-use ting::store::{BlockKey, HeaderRow, Status, Table, push_frame, segment_header};
+use ting::store::{BlockKey, HeaderRow, Reason, Status, Table, push_frame, segment_header};
 
 use crate::branches::node;
 use crate::forge::{Forge, Recipe};
@@ -116,24 +116,23 @@ fn each_check_at_opening_has_its_own_message() {
 }
 
 #[test]
-fn a_restart_reads_no_block_and_no_more_on_a_longer_chain() {
-    let reads = [209, 2_001].map(|length| {
+fn a_restart_after_a_kill_reads_no_block_and_no_more_on_a_chain_100_times_as_long() {
+    let reads = [81, 8_145].map(|length| {
         let mut forge = Forge::new(Genesis { epoch_blocks: 2, ..dev_genesis() });
-        let (rig, _) = node(&mut forge, length, 5);
-        let disk = SimDisk::new(rig.closed());
+        let (mut rig, _) = node(&mut forge, length, 5);
+        rig.chain.force(Reason::Interval).unwrap();
+        let disk = SimDisk::new(rig.disk.image());
         disk.machine().trace = Some(vec![]);
         let rig = Rig::open(&forge, &disk, &rig::window(5), 0).unwrap();
         assert_eq!(rig.snapshot().held_headers, 18);
         let trace = disk.machine().trace.take().unwrap();
-        assert!(
-            trace
-                .iter()
-                .filter(|line| line.starts_with("read \"/data/blocks"))
-                .all(|line| line.ends_with(" 0 40"))
-        );
-        trace.iter().filter(|line| line.starts_with("read")).count()
+        let reads: Vec<_> = trace.iter().filter(|line| line.starts_with("read")).collect();
+        assert!(reads.iter().all(|line| line.contains("chain.redb")
+            || line.contains(".json")
+            || line.ends_with(" 0 40")));
+        reads.len()
     });
-    // Each table's B-tree may have gained a level.
+    // Each table's B-tree may have gained a level. A repair would read thousands of pages.
     assert!(reads[1] <= reads[0] + Table::ALL.len(), "{reads:?}");
 }
 
