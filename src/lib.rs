@@ -10,6 +10,7 @@ pub mod error;
 #[cfg(not(feature = "internals"))]
 mod error;
 
+mod buffered;
 mod meters;
 mod parallel;
 #[cfg(feature = "internals")]
@@ -65,6 +66,10 @@ mod query;
 pub mod mempool;
 #[cfg(not(feature = "internals"))]
 mod mempool;
+#[cfg(feature = "internals")]
+pub mod p2p;
+#[cfg(not(feature = "internals"))]
+mod p2p;
 
 #[cfg(feature = "internals")]
 pub mod api;
@@ -81,6 +86,10 @@ pub mod control;
 mod control;
 mod metrics;
 mod miner;
+#[cfg(feature = "internals")]
+pub mod net;
+#[cfg(not(feature = "internals"))]
+mod net;
 mod rest;
 
 #[cfg(feature = "internals")]

@@ -2,7 +2,7 @@
 
 use crossbeam::channel::{Receiver, Sender};
 
-use crate::chain::{Accepted, Arrival, BlockRef, MarkError, Source};
+use crate::chain::{Accepted, Arrival, BlockRef, Errand, MarkError, Report, Source};
 use crate::mempool::{self, DeferredItem, Rejection, Submitted};
 use crate::protocol::{Block, BlockId, Transaction, TxId};
 use crate::query::Answer;
@@ -17,6 +17,13 @@ pub struct BlockBatch {
     pub blocks: Vec<Arrival>,
     pub source: Source,
     pub reply: Reply<Vec<Accepted>>,
+}
+
+/// From `net`, which has one out at a time, of bounded size. It does not wait for the reply, so
+/// `Peers::answered` is rung after it.
+pub struct PeerErrand {
+    pub errand: Errand,
+    pub reply: Reply<Report>,
 }
 
 /// Taken before any block.
@@ -34,6 +41,8 @@ pub enum ChainCommand {
 
 pub enum PoolCommand {
     Submit(Transaction, mempool::Sender, Reply<Answer<Result<Submitted, Rejection>>>),
+    /// From `net`, like a [`PeerErrand`]. The reply has those that must wait for the budget.
+    Relayed(Vec<Transaction>, Reply<Vec<Transaction>>),
     Template(Reply<Block>),
     /// Answers once the pool has caught up with the chain.
     Deferred(Reply<Vec<DeferredItem>>),

@@ -9,7 +9,7 @@ use crate::disk::Mode;
 use crate::error::StorageError;
 use crate::mempool;
 use crate::protocol::Hash;
-use crate::query::{self, Answer, Kind, QUERY_COMPUTE, RecordRead};
+use crate::query::{self, Answer, Failure, Kind, QUERY_COMPUTE, RecordRead};
 use crate::store::{PART_BYTES, Table};
 
 /// One client's requests, in order.
@@ -40,7 +40,9 @@ impl Session {
             Request::Send { transaction, at_height } => {
                 Response::of(&api.submit(transaction, mempool::Sender::Operator { at_height })?)
             }
-            Request::NextNonce(key) => Response::of(&api.next_nonce(&key.0)?),
+            Request::WaitingAccount(key) => Response::of(&api.waiting_account(&key.0)?),
+            Request::AddPeer(address) => Response::of(&api.add_peer(address)?),
+            Request::RemovePeer(address) => Response::of(&api.remove_peer(address)?),
             Request::Deferred => Response::of(&api.ask(&api.roles.mempool, PoolCommand::Deferred)?),
             Request::DropDeferred(id) => {
                 match api.ask(&api.roles.mempool, |reply| PoolCommand::DropDeferred(id, reply))? {
@@ -90,13 +92,15 @@ impl Api {
     /// Answers a request that needs no privilege. Damage that it runs into becomes a warning:
     /// a client's read does not stop the node.
     pub fn answer(&self, request: Public) -> Answer<Response> {
-        self.read_or_send(request).inspect_err(|failure| {
-            if failure.kind == Kind::Damaged
-                && self.shared.damage.lock().replace(failure.message.clone()).is_none()
-            {
-                log::error!("{failure}");
-            }
-        })
+        self.read_or_send(request).inspect_err(|failure| self.note_damage(failure))
+    }
+
+    pub(crate) fn note_damage(&self, failure: &Failure) {
+        if failure.kind == Kind::Damaged
+            && self.shared.damage.lock().replace(failure.message.clone()).is_none()
+        {
+            log::error!("{failure}");
+        }
     }
 
     fn read_or_send(&self, request: Public) -> Answer<Response> {
@@ -104,6 +108,7 @@ impl Api {
         match request {
             Public::Status => Response::of(&self.status()),
             Public::Tips(page) => Response::of(&page.of(&self.shared.chain.get().tips)?),
+            Public::Peers(page) => Response::of(&self.peers(&page)?),
             Public::Block(block) => Response::of(&query::block(&view()?, block)?),
             Public::BlockPart { block, offset } => {
                 let view = view()?;

@@ -7,11 +7,12 @@ use std::time::Duration;
 use crossbeam::channel::{Sender, bounded, select};
 use parking_lot::{Mutex, RwLock};
 
-use super::command::{BlockBatch, ChainCommand, MineCommand, PoolCommand, Reply};
-use crate::chain::{Setup, Snapshot};
+use super::command::{BlockBatch, ChainCommand, MineCommand, PeerErrand, PoolCommand, Reply};
+use super::peers::Peers;
+use crate::chain::{Setup, Snapshot, TipStatus};
 use crate::error::StorageError;
 use crate::mempool::Pool;
-use crate::query::{self, Answer, Failure, Live, Status};
+use crate::query::{self, Answer, Failure, Live, Status, Tally};
 use crate::signal::{Bell, Published, Stop};
 use crate::store::Reader;
 
@@ -34,6 +35,8 @@ pub struct Shared {
     pub chain: Published<Snapshot>,
     pub pool: Arc<RwLock<Pool>>,
     pub pool_changed: Bell,
+    pub peers: Peers,
+    pub tally: Mutex<Tally>,
     pub replay_height: AtomicU64,
     /// The last damage that a query ran into.
     pub damage: Mutex<Option<String>>,
@@ -44,6 +47,7 @@ pub struct Shared {
 pub struct Roles {
     pub chain: Sender<ChainCommand>,
     pub blocks: Sender<BlockBatch>,
+    pub errands: Sender<PeerErrand>,
     pub mempool: Sender<PoolCommand>,
     pub miner: Sender<MineCommand>,
 }
@@ -98,20 +102,32 @@ impl Api {
             };
             StorageError::Unreadable { block: format!("{first}{others}") }.to_string()
         });
+        let (chain, genesis) = (shared.chain.get(), &self.setup.network.genesis);
+        let tally = |view| shared.tally.lock().at(&view, genesis, chain.metadata.tip);
+        let votes = self.reader.view().and_then(tally).ok();
         let live = Live {
+            votes,
             running: shared.serving,
             uptime: self.setup.dir.uptime(),
             replay_height: shared.replay_height.load(Ordering::Relaxed),
-            peers: 0,
+            peers: shared.peers.listing.get().peers.len() as u64,
             mempool: shared.pool.read().len() as u64,
             warnings: shared.damage.lock().iter().cloned().chain(unreadable).collect(),
         };
-        query::status(&self.setup.network, &shared.chain.get(), live)
+        query::status(&self.setup.network, &chain, live)
     }
 
-    /// Whether the tip is within one block of the best header.
+    /// Whether the tip is within one block of the best header and, if peers are configured, one of
+    /// them has been heard from since the start.
     pub fn is_caught_up(&self) -> bool {
-        let chain = self.shared.chain.get();
-        chain.best_header.height <= chain.metadata.tip.height + 1 && chain.replay.is_none()
+        let (unheard, chain) = (self.shared.peers.listing.get().unheard, self.shared.chain.get());
+        // A stored branch that does not clear the margin leaves nothing to catch up with.
+        let passed_over = !chain.moving
+            && chain.tips.iter().any(|tip| {
+                tip.id == chain.best_header.id
+                    && matches!(tip.status, TipStatus::Stored | TipStatus::Valid)
+            });
+        let near = chain.best_header.height <= chain.metadata.tip.height + 1;
+        !unheard && (near || passed_over) && chain.replay.is_none()
     }
 }

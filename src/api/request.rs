@@ -5,6 +5,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::BlockRef;
+use crate::config::PeerAddress;
+use crate::p2p::{Absent, PeerInfo};
 use crate::protocol::{Action, BlockId, ContractId, Hash, Transaction, TxId};
 use crate::query::{Answer, EventFilter, Kind, List, Occurrence, Page, RecordRead};
 use crate::store::{BlockKey, TableSize};
@@ -23,8 +25,8 @@ pub enum Request {
         transaction: Transaction,
         at_height: Option<u64>,
     },
-    /// The nonce that follows a key's transactions, waiting ones included.
-    NextNonce(Hash),
+    /// A key's balance and nonce once its waiting transactions have run.
+    WaitingAccount(Hash),
     Deferred,
     DropDeferred(TxId),
     /// Mines one block, and answers once it is connected.
@@ -44,6 +46,8 @@ pub enum Request {
     /// Forces, and commits nothing more until the session's next request or its end.
     HoldCommits,
     DatabaseStats,
+    AddPeer(PeerAddress),
+    RemovePeer(PeerAddress),
 }
 
 /// What anyone may ask. REST can make no other request.
@@ -81,6 +85,7 @@ pub enum Public {
     Query(Action),
     Submit(Transaction),
     Push(Vec<u8>),
+    Peers(Page),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
@@ -121,6 +126,16 @@ pub struct Occurrences {
     pub list: List<Occurrence>,
     /// It waits in the mempool.
     pub pending: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeerList {
+    /// Those that are connected.
+    #[serde(flatten)]
+    pub list: List<PeerInfo>,
+    /// Those that are configured, and not connected.
+    pub unreachable: Vec<Absent>,
+    pub kept_away: Vec<Absent>,
 }
 
 /// What became of a block: on the canonical chain, stored beside it, held in memory (only if it

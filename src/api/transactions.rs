@@ -3,9 +3,9 @@
 use super::command::PoolCommand;
 use super::handle::Api;
 use crate::mempool::{Rejection, Sender, Submitted};
-use crate::programs::coin::{Account, PublicKey};
+use crate::programs::coin::{PublicKey, account_input};
 use crate::protocol::{Action, Transaction, decode};
-use crate::query::{self, Answer, CallResult, Kind, RecordRead};
+use crate::query::{self, Answer, CallResult, Kind};
 
 impl Api {
     pub fn submit(&self, transaction: Transaction, sender: Sender) -> Answer<Submitted> {
@@ -47,26 +47,19 @@ impl Api {
         run(&waiting, action)
     }
 
-    pub(super) fn next_nonce(&self, key: &PublicKey) -> Answer<u64> {
-        let coin = self
+    /// The balance and the nonce.
+    pub(super) fn waiting_account(&self, key: &PublicKey) -> Answer<(u64, u64)> {
+        let program = self
             .setup
             .network
             .coin()
             .ok_or_else(|| Kind::Invalid.because("this network has no `coin` program"))?;
-        // A block between the two reads would take transactions from the pool that the account
-        // had not counted yet, so they are repeated until the tip has stood still.
-        loop {
-            let view = self.reader.view()?;
-            let record = query::record(
-                &view,
-                RecordRead { key: Account::record_key(&coin, key), height: None, proof: false },
-            )?;
-            let account: Account =
-                record.value.and_then(|value| decode("account", &value.0).ok()).unwrap_or_default();
-            let nonce = self.shared.pool.read().next_nonce(key, account.nonce);
-            if self.reader.view()?.metadata.tip == view.metadata.tip {
-                return Ok(nonce);
-            }
-        }
+        self.catch_up_mempool()?;
+        // Read before the view, so that none is in neither. One that is in both traps the second time.
+        let waiting = self.shared.pool.read().signed_by(key);
+        let (view, time_ms) = (self.reader.view()?, self.setup.dir.time_ms());
+        let action = Action::Call { program, input: account_input(key) };
+        let result = query::call(&view, &self.setup.vm, time_ms, &waiting, action, u64::MAX)?;
+        decode("account", &result.output.0).map_err(|error| Kind::Invalid.because(error))
     }
 }

@@ -13,6 +13,8 @@ mod by_parent;
 mod choice;
 mod connect;
 mod deep;
+mod errand;
+mod headers;
 mod held;
 mod index;
 mod lineage;
@@ -30,6 +32,8 @@ use std::time::Duration;
 pub use accept::{Accepted, Arrival, Refusal, Source, Ticket};
 pub use by_parent::ByParent;
 pub use deep::ReplayJob;
+pub use errand::{Errand, Report, Survey, Want};
+pub use headers::{Followed, HeaderRun, Scout};
 pub use lineage::Lineage;
 pub use marks::{BlockRef, MARKS_FILE, MarkError, read_marks, write_marks};
 pub use opening::{Opening, Recovery, create};
@@ -47,6 +51,7 @@ pub struct Chain {
     index: index::Index,
     intake: accept::Intake,
     held: held::Held,
+    withheld: errand::Withheld,
     /// Frames and rows that the next commit carries.
     unwritten: Step,
     moving_from: Option<Origin>,

@@ -58,6 +58,12 @@ pub enum Command {
     Block { block: BlockRef },
     /// List the end of every branch
     Tips,
+    /// List the peers, or add or remove one
+    #[command(after_help = "Example:\n  ting peers add node.example:7340")]
+    Peers {
+        #[command(subcommand)]
+        command: Option<Peers>,
+    },
     /// Show where a transaction occurs, with its receipts
     Tx {
         id: TxId,
@@ -228,6 +234,20 @@ pub struct Sending {
     /// Instead of an estimate
     #[arg(long, value_name = "N")]
     pub state_limit: Option<u64>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Peers {
+    /// Dial a peer, now and after every restart
+    Add {
+        #[arg(value_name = "HOST:PORT")]
+        address: PeerAddress,
+    },
+    /// Drop a peer and stop dialling it, even if config.json lists it
+    Remove {
+        #[arg(value_name = "HOST:PORT")]
+        address: PeerAddress,
+    },
 }
 
 #[derive(Debug, Subcommand)]

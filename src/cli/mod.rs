@@ -9,6 +9,7 @@ mod keys;
 mod logs;
 mod maintain;
 mod output;
+mod peers;
 mod progress;
 mod run;
 mod send;
@@ -101,6 +102,7 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
         Command::Status => show::status(context),
         Command::Block { block } => show::block(context, block),
         Command::Tips => show::tips(context),
+        Command::Peers { command } => peers::peers(context, command),
         Command::Tx { id, page } => show::transaction(context, id, page),
         Command::Events { program, topic, heights, page } => {
             show::events(context, &program, topic, &heights, page)

@@ -118,7 +118,7 @@ pub(super) fn send_action(
     };
     let transaction = match sending.fee {
         Some(fee) => {
-            let (terms, key) = terms(home, &mut node, sending, fee)?;
+            let (terms, key) = terms(home, &mut node, sending, 0, fee)?;
             Terms { compute_limit, state_limit, ..terms }.pay(&key, &action)
         }
         None => Transaction { compute_limit, state_limit, action },
@@ -146,13 +146,22 @@ pub(super) fn terms(
     home: &Home,
     node: &mut Connection,
     sending: &Sending,
+    amount: u64,
     fee: u64,
 ) -> Result<(Terms, SigningKey)> {
     let key = keys::load(&home.dir, &sending.key)?;
+    let (balance, nonce): (u64, u64) =
+        node.ask(Request::WaitingAccount(Hash(coin::public_key(&key))))?;
+    let insists = sending.compute_limit.is_some() && sending.state_limit.is_some();
+    ensure!(
+        insists || amount.checked_add(fee).is_some_and(|cost| cost <= balance),
+        "key {:?} has {balance} coins after its waiting transactions, which does not cover {amount} and a fee of {fee}",
+        sending.key
+    );
     let terms = Terms {
         chain_id: home.network.chain_id,
         coin: program(home, "coin")?,
-        nonce: node.ask(Request::NextNonce(Hash(coin::public_key(&key))))?,
+        nonce,
         fee,
         compute_limit: sending.compute_limit.unwrap_or(coin::COMPUTE_LIMIT),
         state_limit: sending.state_limit.unwrap_or(coin::STATE_LIMIT),

@@ -13,7 +13,7 @@ use super::{Context, Reported};
 use crate::api::{DatabaseStats, Occurrences, Public, Request};
 use crate::chain::{BlockRef, Tip};
 use crate::protocol::{Capacity, Hash, Hex, Limits, TxId};
-use crate::query::{BlockSummary, EventFilter, EventItem, List, Page, ReceiptJson, Status};
+use crate::query::{BlockSummary, EventFilter, EventItem, List, Page, ReceiptJson, Status, Voting};
 
 /// The last second of the year 9999. A block's time may be later, but no date can show it.
 const LAST_DATE_MS: u64 = 253_402_300_799_000;
@@ -54,6 +54,21 @@ fn more(next: Option<&Hex>) -> String {
     next.map_or(String::new(), |cursor| format!("There are more: add --cursor {cursor}\n"))
 }
 
+fn votes(fields: Fields, votes: &Voting) -> Fields {
+    let own = (votes.own != Limits::default()).then(|| capacities(&votes.own));
+    let so_far =
+        |median| format!("{}, the median of epoch {} so far", capacities(median), votes.epoch);
+    let next = format!(
+        "{}, from height {} if that holds",
+        capacities(&votes.next_limits),
+        votes.next_epoch_height
+    );
+    fields
+        .add_all("own votes", own)
+        .add_all("votes", votes.medians.last().map(so_far))
+        .add("next limits", next)
+}
+
 pub fn status(context: &Context) -> Result<()> {
     let status: Status = fetch(context, Public::Status)?;
     context.output.report(&status, |status| {
@@ -82,7 +97,11 @@ pub fn status(context: &Context) -> Result<()> {
             .add("work", status.work)
             .add("state root", status.state_root)
             .add("records", status.records)
-            .add("limits", capacities(&status.limits))
+            .add("limits", capacities(&status.limits));
+        let fields = status
+            .votes
+            .iter()
+            .fold(fields, votes)
             .add(
                 "settled",
                 format!(

@@ -84,14 +84,7 @@ pub fn coin(context: &Context, command: Coin) -> Result<()> {
         }
         Coin::Send { to, amount, sending } => send::send_signed(context, &home, &sending, |node| {
             let fee = sending.fee.unwrap_or(home.config.min_fee(&home.network.genesis));
-            let (terms, key) = send::terms(&home, node, &sending, fee)?;
-            let balance = account(node, &program, &coin::public_key(&key))?.0.balance;
-            let insists = sending.compute_limit.is_some() && sending.state_limit.is_some();
-            ensure!(
-                insists || amount.checked_add(fee).is_some_and(|cost| cost <= balance),
-                "key {:?} has {balance} coins, which does not cover {amount} and a fee of {fee}",
-                sending.key
-            );
+            let (terms, key) = send::terms(&home, node, &sending, amount, fee)?;
             Ok(terms.transfer(&key, &to.0, amount))
         }),
     }

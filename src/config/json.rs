@@ -28,6 +28,28 @@ pub fn read<T: DeserializeOwned>(
     parse(&bytes).map(Some).map_err(|cause| FileError::Malformed { path: dir.path(name), cause })
 }
 
+/// The object in a file that the node writes itself, and can do without. One that does not parse,
+/// or that `check` objects to, is moved to `NAME.corrupt`.
+pub fn read_or_set_aside<T: DeserializeOwned + Default>(
+    dir: &Dir,
+    name: &str,
+    check: impl FnOnce(&T) -> Result<(), &'static str>,
+) -> Result<T, StorageError> {
+    let problem = match read(dir, name) {
+        Ok(None) => return Ok(T::default()),
+        Ok(Some(value)) => match check(&value) {
+            Ok(()) => return Ok(value),
+            Err(cause) => FileError::Malformed { path: dir.path(name), cause: cause.into() },
+        },
+        Err(FileError::Storage(error)) => return Err(error),
+        Err(malformed) => malformed,
+    };
+    let corrupt = format!("{name}.corrupt");
+    dir.rename(name, &corrupt)?;
+    log::warn!("{problem}; moved it to {corrupt}, and starting without it");
+    Ok(T::default())
+}
+
 /// Parses one JSON object. An error names the key, the line and, for a misspelling, the fix.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);

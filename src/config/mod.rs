@@ -3,7 +3,7 @@
 mod json;
 mod settings;
 
-pub use json::{FileError, parse, pretty, read};
+pub use json::{FileError, parse, pretty, read, read_or_set_aside};
 pub use settings::{Config, PeerAddress, Ranged, Votes};
 
 pub const CONFIG_FILE: &str = "config.json";

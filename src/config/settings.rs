@@ -37,6 +37,8 @@ pub struct Config {
     #[serde(deserialize_with = "given_listen_address")]
     p2p_listen: Option<Option<SocketAddr>>,
     pub peers: Vec<PeerAddress>,
+    /// `None` leaves it to the network.
+    discover_peers: Option<bool>,
     pub mine: bool,
     /// An Ed25519 public key.
     pub reward_to: Option<Hash>,
@@ -59,6 +61,7 @@ impl Default for Config {
             rest_threads: Ranged(2),
             p2p_listen: None,
             peers: vec![],
+            discover_peers: None,
             mine: false,
             reward_to: None,
             votes: Votes::default(),
@@ -70,6 +73,11 @@ impl Default for Config {
 impl Config {
     pub fn min_fee(&self, genesis: &Genesis) -> u64 {
         self.min_fee.unwrap_or(if genesis.name == DEV_NETWORK { 0 } else { PRODUCTION_MIN_FEE })
+    }
+
+    /// Whether addresses are learnt from peers, dialled and passed on.
+    pub fn discover_peers(&self, genesis: &Genesis) -> bool {
+        self.discover_peers.unwrap_or(genesis.name != DEV_NETWORK)
     }
 
     pub fn p2p_listen(&self, genesis: &Genesis) -> Option<SocketAddr> {
@@ -153,6 +161,13 @@ impl From<Votes> for Limits {
 )]
 #[serde(try_from = "String")]
 pub struct PeerAddress(String);
+
+impl PeerAddress {
+    /// `None` if the host is a name.
+    pub fn socket(&self) -> Option<SocketAddr> {
+        self.0.parse().ok()
+    }
+}
 
 impl FromStr for PeerAddress {
     type Err = String;

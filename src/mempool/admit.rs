@@ -109,6 +109,18 @@ impl Mempool {
         self.admit(&view, transaction, sender)
     }
 
+    /// Takes peers' transactions in order, and returns those that the budget did not reach.
+    pub fn relayed(&mut self, mut transactions: Vec<Transaction>) -> Result<Vec<Transaction>> {
+        for (position, transaction) in transactions.iter().enumerate() {
+            match self.submit(transaction.clone(), Sender::Peer)? {
+                Err(Rejection::Busy) => return Ok(transactions.split_off(position)),
+                Err(rejection) => log::debug!("a peer's transaction is refused: {rejection}"),
+                Ok(_) => {}
+            }
+        }
+        Ok(vec![])
+    }
+
     pub(super) fn admit(
         &mut self,
         view: &View,
@@ -195,8 +207,11 @@ impl Mempool {
         let Some(Outcome { receipt, trap, .. }) = outcome else {
             return Ok(Err(Rejection::NeverFits));
         };
+        // A signed transaction that came by the way may only be early. Mining it as a trap would
+        // put it on the chain, and no node would take it from a peer again.
+        let in_passing = order.is_some() && matches!(sender, Sender::Peer | Sender::Chain);
         if receipt.status != 0
-            && (self.must_pay(&entry) || receipt.status == Trap::ModuleRefused as u8)
+            && (self.must_pay(&entry) || in_passing || receipt.status == Trap::ModuleRefused as u8)
         {
             return Ok(Err(Rejection::Traps(
                 trap.unwrap_or_else(|| status_name(receipt.status).into()),

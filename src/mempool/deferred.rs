@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Mempool;
 use super::admit::{Rejection, Sender, Submitted, is_on_chain};
 use super::pool::Entry;
-use crate::config::{self, FileError};
+use crate::config;
 use crate::disk::{Dir, Mode};
 use crate::error::Result;
 use crate::protocol::{Capacity, Hex, Limits, Transaction, TxId, decode, encode};
@@ -45,30 +45,17 @@ impl DeferredItem {
 
 impl Deferred {
     pub fn load(dir: &Dir, view: &View) -> Result<Self> {
-        let problem = match config::read::<Self>(dir, DEFERRED_FILE) {
-            Ok(None) => return Ok(Self::default()),
-            Ok(Some(mut deferred))
-                if deferred.transactions.iter().all(|item| item.decode().is_some()) =>
-            {
-                // A crash may have come between the block that had one and the write of this file.
-                let mut mined = vec![];
-                for item in &deferred.transactions {
-                    mined.extend(is_on_chain(view, item.id, item.at_height)?.then(|| item.clone()));
-                }
-                deferred.remove(dir, |item| mined.contains(item))?;
-                return Ok(deferred);
-            }
-            Ok(Some(_)) => format!(
-                "{} has a transaction that does not match its id",
-                dir.path(DEFERRED_FILE).display()
-            ),
-            Err(FileError::Storage(error)) => return Err(error),
-            Err(malformed) => malformed.to_string(),
-        };
-        let corrupt = format!("{DEFERRED_FILE}.corrupt");
-        dir.rename(DEFERRED_FILE, &corrupt)?;
-        log::warn!("{problem}; moved it to {corrupt}, and starting with no deferred transactions");
-        Ok(Self::default())
+        let mut deferred = config::read_or_set_aside(dir, DEFERRED_FILE, |deferred: &Self| {
+            let sound = deferred.transactions.iter().all(|item| item.decode().is_some());
+            sound.then_some(()).ok_or("a transaction does not match its id")
+        })?;
+        // A crash may have come between the block that had one and the write of this file.
+        let mut mined = vec![];
+        for item in &deferred.transactions {
+            mined.extend(is_on_chain(view, item.id, item.at_height)?.then(|| item.clone()));
+        }
+        deferred.remove(dir, |item| mined.contains(item))?;
+        Ok(deferred)
     }
 
     pub fn is_empty(&self) -> bool {

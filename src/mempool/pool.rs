@@ -85,11 +85,18 @@ impl Pool {
             .collect()
     }
 
-    /// The nonce that follows a sender's waiting transactions, given the account's own.
-    pub fn next_nonce(&self, sender: &PublicKey, account_nonce: u64) -> u64 {
-        (account_nonce..)
-            .find(|nonce| !self.by_sender.contains_key(&(*sender, *nonce)))
-            .unwrap_or(account_nonce)
+    /// The best `limit` of those that entered as arrival `since` or later, each key's by nonce.
+    pub fn to_announce(&self, since: u64, limit: usize) -> Vec<TxId> {
+        let new = self.entries.iter().filter(|(rank, _)| rank.arrival >= since);
+        let mut new: Vec<_> = new.take(limit).collect();
+        new.sort_by_key(|(rank, entry)| (entry.order.map(|order| order.nonce), rank.arrival));
+        new.into_iter().map(|(_, entry)| entry.id).collect()
+    }
+
+    /// A key's signed transactions, by nonce.
+    pub fn signed_by(&self, sender: &PublicKey) -> Vec<Arc<Transaction>> {
+        let all = Order { sender: *sender, nonce: u64::MAX, fee: 0 };
+        self.of_sender(&all).map(|(_, entry)| entry.transaction.clone()).collect()
     }
 
     pub(super) fn rank_of(&self, id: &TxId) -> Option<Rank> {
@@ -105,7 +112,10 @@ impl Pool {
     }
 
     /// A sender's transactions up to and including a nonce, in order.
-    pub(super) fn of_sender(&self, order: &Order) -> impl Iterator<Item = (Rank, &Entry)> {
+    pub(super) fn of_sender(
+        &self,
+        order: &Order,
+    ) -> impl Iterator<Item = (Rank, &Entry)> + use<'_> {
         let ranks = self.by_sender.range((order.sender, 0)..=(order.sender, order.nonce));
         ranks.filter_map(|(_, rank)| Some((*rank, self.entries.get(rank)?)))
     }

@@ -113,7 +113,8 @@ impl Mempool {
             if sender.is_some_and(|sender| stuck_senders.contains(&sender)) {
                 continue;
             }
-            let fit = draft.add(&entry.transaction, self.must_pay(&entry))?;
+            let must_pay = self.must_pay(&entry) || (sender.is_some() && !entry.operators);
+            let fit = draft.add(&entry.transaction, must_pay)?;
             if fit == Fit::Added {
                 continue;
             }

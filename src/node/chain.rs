@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use crossbeam::channel::{Receiver, Select, Sender, select};
 
-use crate::api::{BlockBatch, ChainCommand, Reply, Shared};
+use crate::api::{BlockBatch, ChainCommand, PeerErrand, Reply, Shared};
 use crate::chain::{Accepted, Chain, Opening, Rebuilt, ReplayJob, Snapshot, Ticket};
 use crate::error::{Result, StorageError};
 use crate::protocol::BlockId;
@@ -21,6 +21,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Queues {
     pub commands: Receiver<ChainCommand>,
     pub blocks: Receiver<BlockBatch>,
+    pub errands: Receiver<PeerErrand>,
     /// One batch is out at a time, so neither this thread nor `blockfile` ever waits to send.
     pub appends: Sender<Vec<Append>>,
     pub synced: Receiver<Vec<SyncedFrame>>,
@@ -43,6 +44,8 @@ struct Loop<'a> {
     appending: bool,
     /// No step is taken before the first command.
     holding: bool,
+    /// A step comes before the next errand, or peers could keep the chain from taking any.
+    owes_step: bool,
     logged_at: Duration,
 }
 
@@ -60,6 +63,7 @@ pub(super) fn run(
         promises: VecDeque::new(),
         appending: false,
         holding,
+        owes_step: false,
         logged_at: Duration::ZERO,
     };
     let mut stopped = Ok(());
@@ -95,6 +99,11 @@ impl Loop<'_> {
             self.chain.wants_blocks().then(|| queues.blocks.try_recv().ok()).flatten()
         {
             self.accept(batch)?;
+        } else if self.chain.wants_blocks()
+            && (self.appending || !std::mem::take(&mut self.owes_step))
+            && let Ok(errand) = queues.errands.try_recv()
+        {
+            self.run_errand(errand)?;
         } else if self.appending && self.chain.wants_blocks() {
             // The sync is about to make the next step longer, and a longer step is a faster one.
             self.sleep();
@@ -111,6 +120,9 @@ impl Loop<'_> {
 
     /// With no step left to take, blocks are welcome whatever the backlog.
     fn rest(&mut self) -> Result<()> {
+        if let Ok(errand) = self.queues.errands.try_recv() {
+            return self.run_errand(errand);
+        }
         match self.queues.blocks.try_recv() {
             Ok(batch) => self.accept(batch),
             Err(_) if self.sleep() => Ok(()),
@@ -126,6 +138,7 @@ impl Loop<'_> {
         any.recv(&queues.replayed);
         any.recv(&queues.commands);
         any.recv(&queues.blocks);
+        any.recv(&queues.errands);
         any.ready_timeout(TICK).is_ok()
     }
 
@@ -156,6 +169,16 @@ impl Loop<'_> {
             blocks.into_iter().map(|block| Ok((block.key().id, self.chain.accept(block, source)?)));
         let results = accepted.collect::<Result<_>>()?;
         self.promises.push_back(Promise { ticket: self.chain.ticket(), results, reply });
+        Ok(())
+    }
+
+    fn run_errand(&mut self, PeerErrand { errand, reply }: PeerErrand) -> Result<()> {
+        let report = self.chain.run_errand(errand)?;
+        self.owes_step = true;
+        // First, so that the node is not taken for caught up by an older best header.
+        self.publish();
+        _ = reply.send(report);
+        self.shared.peers.answered.ring();
         Ok(())
     }
 

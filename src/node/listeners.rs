@@ -1,4 +1,4 @@
-//! The threads that listen: `control`, `gate` and `rest-N`.
+//! The threads that listen: `control`, `net`, `gate` and `rest-N`.
 
 use std::collections::BTreeMap;
 use std::net::{Shutdown, TcpListener};
@@ -10,9 +10,11 @@ use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 
 use super::home::Home;
+use super::roles;
 use super::threads::{self, Threads};
 use crate::api::{Api, Session};
 use crate::control;
+use crate::net::Net;
 use crate::rest::{self, Gate};
 use crate::socket::SocketPath;
 
@@ -25,15 +27,20 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 /// The ports that the node listens on.
 pub(super) struct Ports {
     rest: Option<TcpListener>,
+    p2p: Option<TcpListener>,
 }
 
 impl Ports {
     pub fn bind(home: &Home) -> Result<Self> {
-        let bind = |address| {
+        let bind = |address, key| {
             TcpListener::bind(address)
-                .with_context(|| format!("cannot listen on {address}; set rest_listen in config.json to another address, or to null"))
+                .with_context(|| format!("cannot listen on {address}; set {key} in config.json to another address, or to null"))
         };
-        Ok(Self { rest: home.config.rest_listen.map(bind).transpose()? })
+        let p2p = home.config.p2p_listen(&home.network.genesis);
+        Ok(Self {
+            rest: home.config.rest_listen.map(|at| bind(at, "rest_listen")).transpose()?,
+            p2p: p2p.map(|at| bind(at, "p2p_listen")).transpose()?,
+        })
     }
 
     /// REST comes up first, so that it is there for whoever has seen the control channel answer.
@@ -43,6 +50,12 @@ impl Ports {
             serve_rest(listener, home, threads).context("cannot start the REST server")?;
             log::info!("REST listens on http://{address}");
         }
+        if let Some(listener) = &self.p2p {
+            log::info!("peers can connect to {}", listener.local_addr()?);
+        }
+        let config = home.config.clone();
+        threads.spawn("net", move |api| Ok(Net::new(self.p2p, &config, api)?.run()?))?;
+        threads.spawn("addresses", |api| roles::addresses(&api))?;
         let cannot_listen =
             || format!("cannot listen on {}", home.dir.path(control::SOCKET_FILE).display());
         let path = SocketPath::new(&home.dir, control::SOCKET_FILE).with_context(cannot_listen)?;

@@ -14,10 +14,11 @@ pub use home::{Home, Lock};
 pub use threads::is_interruption;
 use threads::{Thread, Threads};
 
-use crate::api::{Api, Roles, Shared};
+use crate::api::{Api, Peers, Roles, Shared};
 use crate::chain::{Chain, Opening};
 use crate::mempool::Mempool;
 use crate::miner::{self, Miner};
+use crate::query::Tally;
 use crate::signal::{Published, Stop};
 use crate::store::Store;
 
@@ -66,8 +67,11 @@ impl Node {
             Mempool::open(setup.clone(), chain.reader().clone(), config)
         })?;
 
+        let peers = Peers::open(&setup.dir, config)?;
+
         let (chain_sender, commands) = bounded(QUEUE);
         let (blocks_sender, blocks) = bounded(QUEUE);
+        let (errands_sender, errands) = bounded(1);
         let (mempool_sender, pool_commands) = bounded(QUEUE);
         let (miner_sender, mine_commands) = bounded(QUEUE);
         let (appends_sender, appends) = bounded(1);
@@ -84,12 +88,15 @@ impl Node {
             ),
             pool: mempool.pool(),
             pool_changed: Default::default(),
+            peers,
+            tally: Tally::new(config.votes.into()).into(),
             replay_height: Default::default(),
             damage: Default::default(),
         });
         let roles = Roles {
             chain: chain_sender,
             blocks: blocks_sender,
+            errands: errands_sender,
             mempool: mempool_sender,
             miner: miner_sender,
         };
@@ -98,6 +105,7 @@ impl Node {
         let queues = chain::Queues {
             commands,
             blocks,
+            errands,
             appends: appends_sender,
             synced,
             replayed,

@@ -1,4 +1,4 @@
-//! The loops of the `blockfile`, `flusher`, `mempool`, `miner` and `replay` threads.
+//! The loops of the `addresses`, `blockfile`, `flusher`, `mempool`, `miner` and `replay` threads.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -16,6 +16,23 @@ use crate::store::{Append, BlockKey, BlockWriter, SyncedFrame};
 
 /// How long a role sleeps when only the clock can bring it work.
 const TICK: Duration = Duration::from_secs(1);
+/// How soon continuous mining notices that the node has caught up.
+const MINER_TICK: Duration = Duration::from_millis(200);
+
+/// Keeps the learnt addresses in `peers.json`, so that `net` never waits for a sync.
+pub(super) fn addresses(api: &Api) -> Result<()> {
+    let (stop, mut failing) = (&api.shared.stop, false);
+    while !stop.is_requested() {
+        _ = stop.requested.recv_timeout(TICK);
+        // They can be learnt again, so this is no reason to stop the node.
+        let failure = api.remember_addresses().err();
+        if let Some(failure) = failure.as_ref().filter(|_| !failing) {
+            log::warn!("the addresses of peers are not being remembered: {failure}");
+        }
+        failing = failure.is_some();
+    }
+    Ok(())
+}
 
 /// Ends when `chain` has, so that the last commit can still get its frames.
 pub(super) fn blockfile(
@@ -62,7 +79,7 @@ pub(super) fn mempool(
                     mempool.catch_up()?;
                 }
             }
-            recv(commands) -> command => obey(&mut mempool, command?)?,
+            recv(commands) -> command => obey(&mut mempool, command?, api)?,
         }
         if shared.pool.read().arrivals() != arrivals {
             shared.pool_changed.ring();
@@ -70,7 +87,7 @@ pub(super) fn mempool(
     }
 }
 
-fn obey(mempool: &mut Mempool, command: PoolCommand) -> error::Result<()> {
+fn obey(mempool: &mut Mempool, command: PoolCommand, api: &Api) -> error::Result<()> {
     match command {
         PoolCommand::Submit(transaction, sender, reply) => {
             match mempool.submit(transaction, sender) {
@@ -80,6 +97,12 @@ fn obey(mempool: &mut Mempool, command: PoolCommand) -> error::Result<()> {
                 }
                 result => _ = reply.send(result.map_err(Into::into)),
             }
+        }
+        PoolCommand::Relayed(transactions, reply) => {
+            let busy =
+                mempool.relayed(transactions).map_err(|error| api.note_damage(&error.into()));
+            _ = reply.send(busy.unwrap_or_default());
+            api.shared.peers.answered.ring();
         }
         PoolCommand::Template(reply) => _ = reply.send(mempool.template()?),
         PoolCommand::Deferred(reply) => {
@@ -100,6 +123,9 @@ pub(super) fn miner(
     let shared = &api.shared;
     let (tip_moved, pool_changed) = (shared.chain.changed.wakes(), shared.pool_changed.wakes());
     let mut pause = Duration::ZERO;
+    if continuous && !api.is_caught_up() {
+        log::info!("mining starts once the node has heard from its peers and caught up");
+    }
     loop {
         select! {
             recv(shared.stop.requested) -> _ => return Ok(()),
@@ -108,7 +134,7 @@ pub(super) fn miner(
             recv(pool_changed.receiver) -> _ => {}
             default(pause) => {}
         }
-        pause = TICK;
+        pause = if continuous { MINER_TICK } else { TICK };
         if continuous && api.is_caught_up() && shared.chain.get().storing {
             match miner.mine_if_due() {
                 Ok(left) => pause = left.min(TICK),

@@ -9,6 +9,7 @@ mod page;
 mod past;
 mod records;
 mod status;
+mod votes;
 
 pub use blocks::{BlockStatus, BlockSummary, Fate, block, block_slice, fate, resolve};
 pub use call::{CallResult, QUERY_COMPUTE, call, next_context};
@@ -20,3 +21,4 @@ pub use history::{
 pub use page::{List, Page};
 pub use records::{Record, RecordItem, RecordRead, record, record_part, records, whole_value};
 pub use status::{Durability, Live, Replaying, Status, status};
+pub use votes::{Tally, Voting};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::votes::Voting;
 use crate::chain::{Recovery, Snapshot};
 use crate::execute::Network;
 use crate::protocol::{BlockId, ChainId, Hash, Limits, Work};
@@ -23,6 +24,8 @@ pub struct Status {
     pub state_root: Hash,
     pub records: u64,
     pub limits: Limits,
+    /// `None` if the headers cannot be read.
+    pub votes: Option<Voting>,
     pub best_header_height: u64,
     pub settled_height: u64,
     pub held_headers: u64,
@@ -58,6 +61,7 @@ pub struct Live {
     pub replay_height: u64,
     pub peers: u64,
     pub mempool: u64,
+    pub votes: Option<Voting>,
     /// About damage that readers found.
     pub warnings: Vec<String>,
 }
@@ -77,6 +81,7 @@ pub fn status(network: &Network, chain: &Snapshot, live: Live) -> Status {
         state_root: metadata.state_root,
         records: metadata.records,
         limits: chain.limits,
+        votes: live.votes,
         best_header_height: chain.best_header.height,
         settled_height: metadata.settled_height,
         held_headers: chain.held_headers,

@@ -61,6 +61,7 @@ fn get(api: &Api, path: &[&str], mut params: Params) -> Answer<Reply> {
         ["readyz"] => return Ok(Reply::json(r#"{"ready":true}"#.into())),
         ["v1", "status"] => Public::Status,
         ["v1", "tips"] => Public::Tips(params.page()?),
+        ["v1", "peers"] => Public::Peers(params.page()?),
         ["v1", "feed"] => return feed(api, params),
         ["v1", "blocks", block] => Public::Block(parse("the block", block)?),
         ["v1", "blocks", block, "raw"] => {

@@ -51,6 +51,7 @@ impl Chain {
             recovering: false,
             recovery: Default::default(),
             alarms: Default::default(),
+            withheld: Default::default(),
         })
     }
 }

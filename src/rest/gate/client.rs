@@ -7,8 +7,8 @@ use std::time::Duration;
 use mio::net::TcpStream;
 
 use super::http::{self, Answer, Head, Manner};
-use super::stream::Buffered;
 use super::{BODY_TIME, IDLE_TIME, LINGER_TIME, MAX_HEAD_BYTES, REQUEST_TIME, STALL_TIME};
+use crate::buffered::Buffered;
 use crate::rest::reply::Reply;
 
 pub(super) struct Client {

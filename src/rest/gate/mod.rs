@@ -7,7 +7,6 @@ mod body;
 mod client;
 mod http;
 mod queue;
-mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -20,9 +19,9 @@ use mio::net::{TcpListener, UnixStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use queue::{Lane, Queue};
 use rustix::process::{Resource, getrlimit};
-use stream::Buffered;
 
 use crate::api::Api;
+use crate::buffered::Buffered;
 use crate::socket::SocketPath;
 use crate::store::BlockKey;
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 
 const READ_BYTES: usize = 64 << 10;
 
-pub(super) struct Buffered<S> {
+pub struct Buffered<S> {
     pub socket: S,
     pub input: Vec<u8>,
     output: Vec<u8>,

@@ -1,0 +1,179 @@
+//! All that peers bring the chain, and what it wants from them next.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Chain;
+use super::accept::{Accepted, Arrival, Source};
+use super::headers::{Followed, HeaderRun, Scout};
+use super::lineage::Known;
+use crate::error::Result;
+use crate::protocol::Work;
+use crate::store::BlockKey;
+
+/// Bodies are wanted up to this far above the first one that is missing.
+const BODY_WINDOW: u64 = 8_192;
+/// How many blocks of each kind are wanted alone at a time.
+const SINGLES: usize = 16;
+const WITHHELD_KEPT: usize = 1_024;
+/// A withheld block is wanted for this long after a peer last offered its header.
+const OFFER_LIFE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub struct Errand {
+    pub blocks: Vec<(Arrival, Source)>,
+    pub headers: Vec<(HeaderRun, Option<Scout>)>,
+    /// A wanted block that no peer supplies.
+    pub abandon: Option<BlockKey>,
+}
+
+/// The answer to an [`Errand`], item for item. It comes before the commit, so it acknowledges
+/// nothing: peers hear of a block only through the snapshot.
+#[derive(Debug)]
+pub struct Report {
+    pub blocks: Vec<Accepted>,
+    pub headers: Vec<Followed>,
+    pub survey: Survey,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    pub best_work: Work,
+    /// The best header and its ancestors, ever further apart, down to genesis.
+    pub locator: Vec<BlockKey>,
+    /// More headers have to wait for bodies.
+    pub headers_full: bool,
+    /// The missing bodies along the best header's branch, lowest first.
+    pub wanted: Vec<Want>,
+    /// Blocks to fetch alone: their frames no longer read back, or they were withheld before.
+    pub singles: Vec<Want>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Want {
+    pub block: BlockKey,
+    /// No valid copy is longer.
+    pub max_bytes: u64,
+}
+
+/// The blocks at which branches were abandoned. Headers count again above one only once its body
+/// has come. Otherwise two headers with no bodies, offered over and over, would stop all mining.
+#[derive(Default)]
+pub(super) struct Withheld(BTreeMap<BlockKey, Offer>);
+
+struct Offer {
+    max_bytes: u64,
+    at: Duration,
+}
+
+impl Chain {
+    pub fn run_errand(&mut self, Errand { blocks, headers, abandon }: Errand) -> Result<Report> {
+        if !blocks.is_empty() {
+            self.check_disk()?;
+        }
+        let blocks = blocks.into_iter().map(|(block, source)| {
+            self.withheld.0.remove(&block.key);
+            self.accept(block, source)
+        });
+        let blocks = blocks.collect::<Result<_>>()?;
+        abandon.into_iter().for_each(|block| self.abandon(block));
+        let headers = headers.into_iter().map(|(run, scout)| self.accept_headers(&run, scout));
+        Ok(Report { blocks, headers: headers.collect::<Result<_>>()?, survey: self.survey()? })
+    }
+
+    /// Whether a header that a peer offers is of a withheld block, which is then wanted again.
+    pub(super) fn is_offered_withheld(&mut self, block: &BlockKey) -> Result<bool> {
+        let Some(offer) = self.withheld.0.get_mut(block) else { return Ok(false) };
+        offer.at = self.setup.dir.uptime();
+        Ok(Known::new(&self.index, self.store.reader()).work(block)?.is_none())
+    }
+
+    /// Takes a missing block and all above it out of the index, as a restart would, so that a
+    /// lighter branch which can be had becomes the best header's.
+    fn abandon(&mut self, block: BlockKey) {
+        let missing = self.index.get(&block).filter(|entry| entry.location.is_none());
+        let Some(max_bytes) = missing.map(|entry| entry.limits.data) else { return };
+        let branch = self.index.descendants(block, |_| true);
+        if branch.iter().any(|block| self.is_being_stored(block)) {
+            return;
+        }
+        log::warn!("no peer supplies {block}, so its branch is set aside until one does");
+        for above in branch.iter().rev() {
+            let stored = self.index.get(above).and_then(|at| Some((at.row(), at.location?)));
+            self.index.waiting.extend(stored.map(|stored| (*above, stored)));
+            self.index.remove(above);
+            self.held.release(above);
+        }
+        self.withheld.0.insert(block, Offer { max_bytes, at: self.setup.dir.uptime() });
+        if self.withheld.0.len() > WITHHELD_KEPT {
+            self.withheld.0.pop_first();
+        }
+    }
+
+    fn is_being_stored(&self, block: &BlockKey) -> bool {
+        self.intake.is_appending(block) || self.unwritten.frames.contains_key(block)
+    }
+
+    fn survey(&self) -> Result<Survey> {
+        let (best, storing) = (self.best_header(), self.alarms.has_room());
+        let known = Known::new(&self.index, self.reader());
+        Ok(Survey {
+            best_work: self.work(&best),
+            locator: self.locator(best, &known)?,
+            headers_full: self.header_window_is_full(),
+            wanted: if storing { self.wanted(best) } else { vec![] },
+            singles: if storing { self.singles(&known)? } else { vec![] },
+        })
+    }
+
+    fn locator(&self, best: BlockKey, known: &Known<'_>) -> Result<Vec<BlockKey>> {
+        let (mut locator, mut block, mut gap) = (vec![best], best, 1u64);
+        while block.height > 0 {
+            let height = block.height.saturating_sub(gap);
+            block = match self.index.ancestor(block, height) {
+                ancestor if ancestor.height == height => ancestor,
+                _ => known.view()?.canonical_at(height)?,
+            };
+            locator.push(block);
+            gap = gap.saturating_mul(if locator.len() > 4 { 4 } else { 1 });
+        }
+        Ok(locator)
+    }
+
+    fn wanted(&self, best: BlockKey) -> Vec<Want> {
+        // A branch that ends in a held block is stored when it overtakes the tip, and no sooner.
+        let ends_held = self.held.body(&best).is_some();
+        let lowest = self.index.connectable(best).height + 1;
+        let mut next = self.index.ancestor(best, lowest + BODY_WINDOW - 1);
+        let mut wanted = vec![];
+        for (&block, entry) in self.index.between(lowest, next.height).rev() {
+            if block != next {
+                continue;
+            }
+            next = entry.parent();
+            let at_hand = entry.location.is_some()
+                || self.intake.is_appending(&block)
+                || (ends_held && self.held.body(&block).is_some());
+            if !at_hand {
+                wanted.push(Want { block, max_bytes: entry.limits.data });
+            }
+        }
+        wanted.reverse();
+        wanted
+    }
+
+    fn singles(&self, known: &Known<'_>) -> Result<Vec<Want>> {
+        let mut singles = vec![];
+        for block in self.reader().blocks.unreadable().into_iter().take(SINGLES) {
+            if !self.is_being_stored(&block) && known.view()?.stored(&block)?.is_some() {
+                let max_bytes = known.view()?.frame(&block)?.location().length;
+                singles.push(Want { block, max_bytes });
+            }
+        }
+        let now = self.setup.dir.uptime();
+        let offered = self.withheld.0.iter().rev().filter(|(_, offer)| now < offer.at + OFFER_LIFE);
+        let want = |(&block, offer): (_, &Offer)| Want { block, max_bytes: offer.max_bytes };
+        singles.extend(offered.take(SINGLES).map(want));
+        Ok(singles)
+    }
+}

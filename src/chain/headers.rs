@@ -1,0 +1,230 @@
+//! Headers first. A peer's headers are indexed only once their chain has overtaken the best header.
+//!
+//! A chain that needs several runs of headers for that is read twice. The first pass checks each
+//! run and keeps only its last id, a waypoint. The second indexes the runs that end in those
+//! waypoints, so a peer cannot show a heavy chain and then deliver a cheap one.
+
+use std::collections::VecDeque;
+
+use super::Chain;
+use super::accept::{Refusal, Source};
+use super::index::Bar;
+use super::lineage::{Known, Lineage};
+use crate::error::Result;
+use crate::protocol::{Ancestry, Header, HeaderError, MEDIAN_SPAN, Work, check_clock};
+use crate::store::{BlockKey, Status};
+
+/// Headers are not indexed further than this above the stored part of their branch.
+const HEADER_WINDOW: u64 = 32_768;
+/// With full runs, a fork of 16 million blocks.
+const MAX_WAYPOINTS: usize = 8_192;
+
+type Keyed = (BlockKey, Header);
+
+/// One or more headers, each the parent of the next.
+#[derive(Debug, Clone)]
+pub struct HeaderRun(Vec<Keyed>);
+
+impl HeaderRun {
+    pub fn new(headers: Vec<Header>) -> Option<Self> {
+        let keyed = |header: Header| (BlockKey::of(&header, header.id()), header);
+        let run: Vec<_> = headers.into_iter().map(keyed).collect();
+        let linked = run.windows(2).all(|pair| BlockKey::parent_of(&pair[1].1) == pair[0].0);
+        (linked && !run.is_empty()).then_some(Self(run))
+    }
+}
+
+/// All that is kept of a chain that is not indexed yet. It comes back with the next run.
+#[derive(Debug, Clone)]
+pub struct Scout {
+    /// The known block that the chain starts from.
+    anchor: BlockKey,
+    waypoints: VecDeque<BlockKey>,
+    /// The end of what is checked, and its work. `None` in the second pass.
+    front: Option<Box<(Ancestry, Work)>>,
+}
+
+/// What became of a run of headers.
+#[derive(Debug, Clone)]
+pub enum Followed {
+    /// The index has them up to `last`. `grew` unless it had all of them before.
+    Indexed {
+        last: BlockKey,
+        grew: bool,
+    },
+    /// They are sound, but their chain has not overtaken the best header by `last`.
+    Lighter {
+        last: BlockKey,
+        scout: Scout,
+    },
+    /// Their chain did overtake it, and is wanted again from the child of `after` on.
+    Again {
+        after: BlockKey,
+        scout: Scout,
+    },
+    /// They cannot be taken now, which is nobody's fault.
+    Later,
+    Refused(BlockKey, Refusal),
+}
+
+impl Chain {
+    pub fn accept_headers(&mut self, run: &HeaderRun, scout: Option<Scout>) -> Result<Followed> {
+        let best = self.best_header();
+        let obstacle = self.obstacle(&run.0)?;
+        let sound = &run.0[..obstacle.as_ref().map_or(run.0.len(), |(position, _)| *position)];
+        let followed = self.follow(sound, scout)?;
+        self.shed(best);
+        Ok(match (followed, obstacle) {
+            (followed @ (Followed::Again { .. } | Followed::Refused(..)), _) | (followed, None) => {
+                followed
+            }
+            (_, Some((position, outcome))) => {
+                if matches!(outcome, Followed::Refused(_, Refusal::Failed)) {
+                    self.hold_failed(&run.0[position..])?;
+                }
+                outcome
+            }
+        })
+    }
+
+    /// Whether the best header is as far ahead of the stored blocks as it may be.
+    pub(super) fn header_window_is_full(&self) -> bool {
+        let best = self.best_header();
+        best.height - self.index.connectable(best).height >= HEADER_WINDOW
+    }
+
+    /// The first header that cannot be taken whatever its work, and why.
+    fn obstacle(&mut self, run: &[Keyed]) -> Result<Option<(usize, Followed)>> {
+        let now_ms = self.setup.dir.time_ms();
+        for (position, (key, header)) in run.iter().enumerate() {
+            let parent = (position == 0).then(|| BlockKey::parent_of(header));
+            let bar = self.index.get(key).or_else(|| self.index.get(&parent?)).and_then(|e| e.bar);
+            let refusal = match bar {
+                _ if self.index.marks().contains(&key.id) => Some(Refusal::Marked),
+                Some(Bar::Marked) => Some(Refusal::Marked),
+                Some(Bar::Failed) => Some(Refusal::Failed),
+                None => check_clock(header, now_ms).err().map(Refusal::Header),
+            };
+            if let Some(refusal) = refusal {
+                return Ok(Some((position, Followed::Refused(*key, refusal))));
+            }
+            if self.is_offered_withheld(key)? {
+                return Ok(Some((position, Followed::Later)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn follow(&mut self, mut run: &[Keyed], mut scout: Option<Scout>) -> Result<Followed> {
+        let Some(&(last, _)) = run.last() else { return Ok(Followed::Later) };
+        let indexed_before = self.index.len();
+        if let Some(mut scout) = scout.take_if(|scout| scout.front.is_none()) {
+            let is_waypoint = |(key, _): &Keyed| scout.waypoints.binary_search(key).is_ok();
+            let Some(end) = run.iter().rposition(is_waypoint) else { return Ok(Followed::Later) };
+            if let Some(refused) = self.index_run(&run[..=end])? {
+                return Ok(refused);
+            }
+            let after = run[end].0;
+            scout.waypoints.retain(|waypoint| waypoint.height > after.height);
+            if !scout.waypoints.is_empty() {
+                return Ok(Followed::Again { after, scout });
+            }
+        }
+
+        let known = Known::new(&self.index, self.store.reader());
+        scout.take_if(|scout| scout.waypoints.back() != Some(&BlockKey::parent_of(&run[0].1)));
+        while let [(key, _), rest @ ..] = run
+            && known.work(key)?.is_some()
+        {
+            (run, scout) = (rest, None);
+        }
+        let Some((first, header)) = run.first() else {
+            return Ok(Followed::Indexed { last, grew: self.index.len() > indexed_before });
+        };
+        let parent = BlockKey::parent_of(header);
+        let mut scout = match (scout, known.work(&parent)?) {
+            (Some(scout), _) => scout,
+            (None, Some(work)) => {
+                let front = Some(Box::new((known.ancestry(&parent)?, work)));
+                Scout { anchor: parent, waypoints: VecDeque::new(), front }
+            }
+            (None, None) => {
+                return Ok(Followed::Refused(*first, Refusal::UnknownParent(parent.id)));
+            }
+        };
+        drop(known);
+
+        let best = self.best_header();
+        if parent == best && self.header_window_is_full() {
+            return Ok(Followed::Later);
+        }
+        let Some(mut front) = scout.front.take() else { return Ok(Followed::Later) };
+        if let Err((key, error)) = self.check_run(run, &mut front) {
+            return Ok(Followed::Refused(key, error.into()));
+        }
+        scout.waypoints.push_back(last);
+        Ok(match (front.1 > self.work(&best), scout.waypoints.len()) {
+            (true, 1) => self.index_run(run)?.unwrap_or(Followed::Indexed { last, grew: true }),
+            (true, _) => Followed::Again { after: scout.anchor, scout },
+            (false, MAX_WAYPOINTS..) => Followed::Later,
+            (false, _) => Followed::Lighter { last, scout: Scout { front: Some(front), ..scout } },
+        })
+    }
+
+    /// Applies the header rules, and moves `front` to the end of the run.
+    fn check_run(
+        &self,
+        run: &[Keyed],
+        (ancestry, work): &mut (Ancestry, Work),
+    ) -> Result<(), (BlockKey, HeaderError)> {
+        for (key, header) in run {
+            ancestry.check(&self.setup.network.genesis, header, &key.id).map_err(|e| (*key, e))?;
+            ancestry.times_ms.truncate(MEDIAN_SPAN - 1);
+            ancestry.times_ms.insert(0, header.time_ms);
+            ancestry.parent = header.clone();
+            *work = *work + Work::of(&header.target);
+        }
+        Ok(())
+    }
+
+    /// `None` if all of them are in the index afterwards.
+    fn index_run(&mut self, run: &[Keyed]) -> Result<Option<Followed>> {
+        for (key, header) in run {
+            if Known::new(&self.index, self.store.reader()).work(key)?.is_none()
+                && let Err(refusal) = self.index_header(*key, header, Source::Requested)?
+            {
+                return Ok(Some(Followed::Refused(*key, refusal)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The warning about a failed branch counts its checked headers, as many as may be held.
+    fn hold_failed(&mut self, run: &[Keyed]) -> Result<()> {
+        for (key, header) in run {
+            if self.index.get(key).is_none() {
+                if self.index_header(*key, header, Source::Requested)?.is_err() {
+                    break;
+                }
+                self.hold(*key, None);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the bare headers of a branch that another has overtaken.
+    fn shed(&mut self, mut block: BlockKey) {
+        if block == self.best_header() {
+            return;
+        }
+        while let Some(entry) = self.index.get(&block)
+            && entry.status == Status::Header
+            && self.index.children(&block).next().is_none()
+            && self.held.body(&block).is_none()
+            && !self.intake.is_appending(&block)
+        {
+            let parent = entry.parent();
+            self.index.remove(&std::mem::replace(&mut block, parent));
+        }
+    }
+}

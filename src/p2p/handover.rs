@@ -1,0 +1,175 @@
+//! Between peers and the chain. One errand is out at a time, and whatever comes meanwhile goes
+//! with the next, so the longer the chain's steps, the larger its batches.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::download::check;
+use super::scope::Host;
+use super::wire::Message;
+use super::{Action, Machine, Offence, PeerId, Read};
+use crate::chain::{
+    Accepted, Arrival, Errand, HeaderRun, Refusal, Report, Scout, Snapshot, Source,
+};
+use crate::protocol::HeaderError;
+use crate::store::BlockKey;
+
+const RUNS_PER_ERRAND: usize = 4;
+/// More pushed blocks than this wait for the chain from no peer. The rest are fetched if need be.
+const PUSHES_PER_PEER: usize = 2;
+/// A new tip is pushed to this many peers. The others ask for it, unless they have it by then.
+const PUSH_FANOUT: usize = 4;
+/// More blocks than can be stored and wait for execution.
+const SENDERS_KEPT: usize = 32_768;
+
+#[derive(Default)]
+pub(super) struct Handover {
+    blocks: Vec<(Delivery, Arrival)>,
+    headers: VecDeque<(PeerId, HeaderRun, Option<Scout>)>,
+    out: Option<(Vec<Delivery>, Vec<PeerId>)>,
+    /// Of the requested blocks, those that are out included.
+    bytes: usize,
+    pushers: Vec<PeerId>,
+    /// The last survey is as good as a new one.
+    surveyed: bool,
+    /// Who sent the latest blocks, since a block fails only when it is executed.
+    senders: VecDeque<(BlockKey, Host)>,
+}
+
+#[derive(Clone, Copy)]
+struct Delivery {
+    block: BlockKey,
+    peer: PeerId,
+    host: Host,
+    source: Source,
+}
+
+impl Handover {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn pushes_of(&self, peer: PeerId) -> usize {
+        self.pushers.iter().filter(|pusher| **pusher == peer).count()
+    }
+
+    pub fn add_headers(&mut self, peer: PeerId, run: HeaderRun, scout: Option<Scout>) {
+        self.headers.push_back((peer, run, scout));
+    }
+
+    pub fn want_survey(&mut self) {
+        self.surveyed = false;
+    }
+}
+
+impl Machine {
+    pub(super) fn got_push(&mut self, id: PeerId, bytes: Vec<u8>) -> Result<(), Offence> {
+        let (arrival, handover) = (check(bytes)?, &mut self.handover);
+        // The total counts those of peers that have left, so that coming again makes no room.
+        if handover.pushes_of(id) < PUSHES_PER_PEER
+            && handover.pushers.len() < PUSHES_PER_PEER * self.peers.len()
+        {
+            handover.pushers.push(id);
+            self.queue_block(id, arrival, Source::Pushed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn queue_block(&mut self, id: PeerId, arrival: Arrival, source: Source) {
+        let Some(peer) = self.peers.get_mut(&id) else { return };
+        peer.supply.delivered_blocks += 1;
+        if source == Source::Requested {
+            self.handover.bytes += arrival.bytes().len();
+        }
+        let delivery = Delivery { block: arrival.key(), peer: id, host: peer.link.host, source };
+        self.handover.blocks.push((delivery, arrival));
+    }
+
+    pub(super) fn hand_over(&mut self) {
+        self.handover.headers.retain(|(id, ..)| self.peers.contains_key(id));
+        if self.handover.out.is_some() {
+            return;
+        }
+        let (abandon, handover) = (self.hopeless(), &mut self.handover);
+        // A node with no peers has no use for a survey.
+        let survey = !handover.surveyed && !self.peers.is_empty();
+        if handover.blocks.is_empty() && handover.headers.is_empty() && abandon.is_none() && !survey
+        {
+            return;
+        }
+        handover.blocks.sort_by_key(|(delivery, _)| delivery.block);
+        let (deliveries, blocks): (Vec<_>, _) = (handover.blocks.drain(..))
+            .map(|(delivery, arrival)| (delivery, (arrival, delivery.source)))
+            .unzip();
+        let runs = handover.headers.drain(..handover.headers.len().min(RUNS_PER_ERRAND));
+        let (talkers, headers) = runs.map(|(id, run, scout)| (id, (run, scout))).unzip();
+        handover.senders.extend(deliveries.iter().map(|delivery| (delivery.block, delivery.host)));
+        handover.senders.drain(..handover.senders.len().saturating_sub(SENDERS_KEPT));
+        (handover.out, handover.surveyed) = (Some((deliveries, talkers)), true);
+        self.actions.push(Action::Errand(Errand { blocks, headers, abandon }));
+    }
+
+    pub(super) fn reported(&mut self, Report { blocks, headers, survey }: Report) {
+        let Some((deliveries, talkers)) = self.handover.out.take() else { return };
+        let waiting =
+            |source| self.handover.blocks.iter().filter(move |(it, _)| it.source == source);
+        let bytes = waiting(Source::Requested).map(|(_, block)| block.bytes().len()).sum();
+        let pushers = waiting(Source::Pushed).map(|(delivery, _)| delivery.peer).collect();
+        (self.handover.bytes, self.handover.pushers) = (bytes, pushers);
+
+        let old = std::mem::replace(&mut self.survey, survey);
+        let was_single = |it: &Delivery| old.singles.iter().any(|want| want.block == it.block);
+        if self.survey.best_work < old.best_work || deliveries.iter().any(was_single) {
+            self.renew_talks();
+        }
+        for (Delivery { block, peer, host, source }, accepted) in deliveries.into_iter().zip(blocks)
+        {
+            self.download.release((source == Source::Requested).then_some(block));
+            if let Accepted::Refused(refusal) = accepted {
+                self.refuse(peer, host, block, &refusal);
+            }
+        }
+        self.resurvey();
+        talkers.into_iter().zip(headers).for_each(|(id, followed)| self.followed(id, followed));
+    }
+
+    /// Only what is wrong on every node is held against the peer.
+    pub(super) fn refuse(&mut self, id: PeerId, host: Host, block: BlockKey, refusal: &Refusal) {
+        match refusal {
+            Refusal::UnknownParent(_) | Refusal::NoRoom => {}
+            Refusal::Marked | Refusal::Header(HeaderError::Future { .. }) => {
+                self.send(id, Message::Refused { block, reason: refusal.to_string() });
+            }
+            Refusal::Header(_) | Refusal::Failed => {
+                self.ban(host, &format!("it sent {block}, which is refused: {refusal}"));
+            }
+        }
+    }
+
+    pub(super) fn chain_changed(&mut self, chain: Arc<Snapshot>) {
+        let old = std::mem::replace(&mut self.chain, chain.clone());
+        self.handover.want_survey();
+        if chain.marks != old.marks {
+            self.renew_talks();
+        }
+        for (block, fault) in chain.faults.iter().filter(|fault| !old.faults.contains(fault)) {
+            let senders = self.handover.senders.iter().filter(|(sent, _)| sent == block);
+            for host in senders.map(|(_, host)| *host).collect::<Vec<_>>() {
+                self.ban(host, &format!("it sent {block}, which is invalid: {fault}"));
+            }
+        }
+        let (tip, before) = (self.own_tip(), old.metadata.tip);
+        if tip.block == before {
+            return;
+        }
+        self.relay.tip_moved();
+        let grew = tip.block.height == before.height + 1;
+        let behind = self.peers.iter().filter(|(_, peer)| grew && peer.tip.block == before);
+        for id in self.rng.choose_multiple(behind.map(|(id, _)| *id), PUSH_FANOUT) {
+            self.serve(id, Read::Push(tip.block));
+        }
+        for id in self.greeted_ids().collect::<Vec<_>>() {
+            self.send(id, Message::Tip(tip));
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Transactions: announced by id, and fetched from one peer at a time.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashSet;
+
+use super::wire::{MAX_ANNOUNCED, MAX_TRANSACTION_BYTES, MAX_TRANSACTIONS, Message};
+use super::{Action, Machine, Offence, Peer, PeerId, STALL, unasked};
+use crate::protocol::{Transaction, TxId, encoded_len};
+
+const OFFERS_PER_PEER: usize = 4_096;
+const SEEN_KEPT: usize = 65_536;
+/// Transactions that are asked for or wait for the mempool.
+const WINDOW_BYTES: usize = 8 << 20;
+/// Few enough that a template or the operator does not wait long behind them.
+const PER_SUBMISSION: usize = 64;
+const BUSY_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct Relay {
+    asked: HashSet<TxId>,
+    /// Fetched since the tip last moved. After that, a refused one may have become good.
+    seen: HashSet<TxId>,
+    arrived: VecDeque<Transaction>,
+    arrived_bytes: usize,
+    submitting: bool,
+    paused_until: Duration,
+}
+
+/// What one peer has announced.
+#[derive(Default)]
+pub(super) struct Offers {
+    ids: VecDeque<TxId>,
+    request: Option<(Vec<TxId>, Duration)>,
+    /// The request has been given up on.
+    stalled: bool,
+}
+
+fn memory_bytes(transaction: &Transaction) -> usize {
+    size_of::<Transaction>() + encoded_len(transaction) as usize
+}
+
+impl Offers {
+    pub fn add(&mut self, ids: Vec<TxId>) {
+        self.ids.extend(ids.into_iter().take(OFFERS_PER_PEER.saturating_sub(self.ids.len())));
+    }
+
+    pub fn waits_since(&self) -> Option<Duration> {
+        self.request.as_ref().map(|(_, since)| *since)
+    }
+}
+
+impl Relay {
+    pub fn tip_moved(&mut self) {
+        self.seen.clear();
+    }
+
+    /// Stops counting on a peer's request.
+    pub fn release(&mut self, offers: &mut Offers) {
+        if let Some((ids, _)) = offers.request.as_ref().filter(|_| !offers.stalled) {
+            ids.iter().for_each(|id| _ = self.asked.remove(id));
+            offers.stalled = true;
+        }
+    }
+
+    /// The next ids to ask a peer for. They stop at one that another peer is bringing, so that the
+    /// transactions of one key reach the mempool in the order that they were announced in.
+    fn take(&mut self, offers: &mut Offers) -> Vec<TxId> {
+        let mut ids = vec![];
+        while ids.len() < MAX_TRANSACTIONS
+            && let Some(id) = offers.ids.pop_front_if(|id| !self.asked.contains(id))
+        {
+            if !self.seen.contains(&id) {
+                self.asked.insert(id);
+                ids.push(id);
+            }
+        }
+        ids
+    }
+}
+
+impl Machine {
+    pub(super) fn announce(&mut self, ids: &[TxId]) {
+        for &peer in self.peers.keys() {
+            let messages = ids.chunks(MAX_ANNOUNCED).map(|ids| Message::Announce(ids.into()));
+            self.actions.extend(messages.map(|message| Action::Send(peer, message)));
+        }
+    }
+
+    pub(super) fn ask_for_transactions(&mut self) {
+        let (relay, now) = (&mut self.relay, self.now);
+        let mut bytes = relay.arrived_bytes;
+        for Peer { offers, .. } in self.peers.values_mut() {
+            if offers.waits_since().is_some_and(|since| now >= since + STALL) {
+                relay.release(offers);
+            }
+            bytes +=
+                usize::from(offers.request.is_some() && !offers.stalled) * MAX_TRANSACTION_BYTES;
+        }
+        // A peer that is ahead may offer what only its blocks make valid, so those come first.
+        let ready = |peer: &Peer| peer.offers.request.is_none() && peer.tip.work <= self.chain.work;
+        let mut peers: Vec<_> = self.peers.iter_mut().filter(|(_, peer)| ready(peer)).collect();
+        self.rng.shuffle(&mut peers);
+        for (&id, Peer { offers, .. }) in peers {
+            if bytes + MAX_TRANSACTION_BYTES > WINDOW_BYTES {
+                break;
+            }
+            let ids = relay.take(offers);
+            if !ids.is_empty() {
+                bytes += MAX_TRANSACTION_BYTES;
+                (offers.request, offers.stalled) = (Some((ids.clone(), now)), false);
+                self.actions.push(Action::Send(id, Message::GetTransactions(ids)));
+            }
+        }
+        if !relay.submitting && !relay.arrived.is_empty() && now >= relay.paused_until {
+            let batch: Vec<_> =
+                relay.arrived.drain(..relay.arrived.len().min(PER_SUBMISSION)).collect();
+            relay.arrived_bytes -= batch.iter().map(memory_bytes).sum::<usize>();
+            relay.submitting = true;
+            self.actions.push(Action::Submit(batch));
+        }
+    }
+
+    pub(super) fn got_transactions(
+        &mut self,
+        id: PeerId,
+        answers: Vec<Option<Transaction>>,
+    ) -> Result<(), Offence> {
+        let Some(Peer { offers, .. }) = self.peers.get_mut(&id) else { return Ok(()) };
+        let relay = &mut self.relay;
+        relay.release(offers);
+        let (ids, _) = offers.request.take().ok_or(unasked("transactions"))?;
+        let unanswered = ids.get(answers.len()..).filter(|_| !answers.is_empty());
+        let unanswered = unanswered.ok_or("it answered for too few transactions, or too many")?;
+        unanswered.iter().rev().for_each(|id| offers.ids.push_front(*id));
+        for (id, transaction) in ids.iter().zip(answers) {
+            let Some(transaction) = transaction else { continue };
+            if transaction.id() != *id {
+                return Err(format!("it sent another transaction in place of {id}"));
+            }
+            if relay.seen.len() >= SEEN_KEPT {
+                relay.seen.clear();
+            }
+            if relay.arrived_bytes < WINDOW_BYTES && relay.seen.insert(*id) {
+                relay.arrived_bytes += memory_bytes(&transaction);
+                relay.arrived.push_back(transaction);
+            }
+        }
+        Ok(())
+    }
+
+    /// A transaction that the mempool refuses is no offence: that is each node's own policy.
+    pub(super) fn submitted(&mut self, busy: Vec<Transaction>) {
+        let relay = &mut self.relay;
+        relay.submitting = false;
+        for transaction in busy.into_iter().rev() {
+            relay.paused_until = self.now + BUSY_PAUSE;
+            relay.arrived_bytes += memory_bytes(&transaction);
+            relay.arrived.push_front(transaction);
+        }
+    }
+}
