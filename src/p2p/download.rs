@@ -110,7 +110,7 @@ impl Machine {
         peers.sort_by_key(|(_, peer)| (peer.supply.doublings, peer.link.round_trip.is_none()));
         while !peers.is_empty() {
             peers.retain_mut(|(id, peer)| {
-                if !peer.supply.has_room() {
+                if !peer.supply.has_room() || peer.talk.is_slow(self.now) {
                     return false;
                 }
                 let room = bytes + SLICE_BYTES <= WINDOW_BYTES;

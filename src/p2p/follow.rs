@@ -58,10 +58,15 @@ impl Talk {
         if let State::Asked { since, .. } = self.state { Some(since) } else { None }
     }
 
+    /// Whatever else the peer were asked for would wait behind its headers.
+    pub fn is_slow(&self, now: Duration) -> bool {
+        self.waits_since().is_some_and(|since| now >= since + LEAD_TIME)
+    }
+
     fn leads(&self, now: Duration) -> bool {
         match self.state {
             State::Idle => false,
-            State::Asked { since, leads, .. } => leads && now < since + LEAD_TIME,
+            State::Asked { leads, .. } => leads && !self.is_slow(now),
             State::Checking { leads, .. } => leads,
         }
     }

@@ -20,7 +20,7 @@ const BUSY_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub(super) struct Relay {
     asked: HashSet<TxId>,
-    /// Fetched since the tip last moved. After that, a refused one may have become good.
+    /// Fetched or pooled since the tip last moved. After that, a refused one may have become good.
     seen: HashSet<TxId>,
     arrived: VecDeque<Transaction>,
     arrived_bytes: usize,
@@ -56,6 +56,14 @@ impl Relay {
         self.seen.clear();
     }
 
+    /// False if it has been seen already.
+    fn see(&mut self, id: TxId) -> bool {
+        if self.seen.len() >= SEEN_KEPT {
+            self.seen.clear();
+        }
+        self.seen.insert(id)
+    }
+
     /// Stops counting on a peer's request.
     pub fn release(&mut self, offers: &mut Offers) {
         if let Some((ids, _)) = offers.request.as_ref().filter(|_| !offers.stalled) {
@@ -82,6 +90,7 @@ impl Relay {
 
 impl Machine {
     pub(super) fn announce(&mut self, ids: &[TxId]) {
+        ids.iter().for_each(|id| _ = self.relay.see(*id));
         for &peer in self.peers.keys() {
             let messages = ids.chunks(MAX_ANNOUNCED).map(|ids| Message::Announce(ids.into()));
             self.actions.extend(messages.map(|message| Action::Send(peer, message)));
@@ -139,10 +148,7 @@ impl Machine {
             if transaction.id() != *id {
                 return Err(format!("it sent another transaction in place of {id}"));
             }
-            if relay.seen.len() >= SEEN_KEPT {
-                relay.seen.clear();
-            }
-            if relay.arrived_bytes < WINDOW_BYTES && relay.seen.insert(*id) {
+            if relay.arrived_bytes < WINDOW_BYTES && relay.see(*id) {
                 relay.arrived_bytes += memory_bytes(&transaction);
                 relay.arrived.push_back(transaction);
             }

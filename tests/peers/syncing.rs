@@ -1,0 +1,257 @@
+//! Headers first, and then bodies: the state machine against the real chain.
+
+use std::time::Duration;
+
+use ting::chain::Source;
+use ting::execute::dev_genesis;
+use ting::mempool::Sender;
+use ting::p2p::wire::Message;
+use ting::protocol::{BlockId, Genesis};
+use ting::store::{SLICE_BYTES, segment_name};
+
+use crate::forge::{Forge, Recipe, put};
+use crate::puppet::Conduct;
+use crate::world::{World, extend, pad};
+
+fn count(world: &World<'_>, from: usize, to: usize, kind: fn(&Message) -> bool) -> usize {
+    world.messages(from, to).filter(|message| kind(message)).count()
+}
+
+fn asks_for_headers(message: &Message) -> bool {
+    matches!(message, Message::GetHeaders(_))
+}
+
+fn segment_bytes(world: &mut World<'_>, node: usize) -> u64 {
+    let dir = &world.node(node).rig.setup.dir;
+    dir.open(segment_name(0), ting::disk::Mode::Read).unwrap().length().unwrap()
+}
+
+/// A network on which each block that comes at once doubles the work of the next.
+fn steep() -> Forge {
+    Forge::new(Genesis { half_life_ms: 60_000, ..dev_genesis() })
+}
+
+fn hurry(forge: &mut Forge, parent: BlockId, count: usize) -> BlockId {
+    (0..count)
+        .fold(parent, |parent, _| forge.make(parent, Recipe { gap_ms: 1, ..Recipe::default() }))
+}
+
+#[test]
+fn a_long_chain_of_little_work_is_read_to_its_end_and_never_indexed() {
+    let mut forge = steep();
+    let genesis = forge.genesis;
+    let (heavy, cheap) = (hurry(&mut forge, genesis, 15), extend(&mut forge, genesis, 9_000));
+    let mut world = World::new(&forge, 0);
+    let (node, liar) = (world.add_node(heavy), world.add_puppet(cheap, Conduct::Boasts));
+    world.dial_in(liar, node);
+    world.until(10, |world| {
+        assert_eq!(world.node(node).shown.held_headers, 16);
+        world.now > Duration::from_secs(5)
+    });
+    assert_eq!(count(&world, node, liar, asks_for_headers), 5);
+}
+
+#[test]
+fn a_peer_cannot_show_a_heavy_chain_and_then_deliver_a_cheap_one() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let [own, heavy, cheap] = [40, 50, 39].map(|count| extend(&mut forge, genesis, count));
+    let mut world = World::new(&forge, 0);
+    world.max_run = 8;
+    let (node, liar) = (world.add_node(own), world.add_puppet(heavy, Conduct::Switches(cheap)));
+    world.dial_in(liar, node);
+    world.run(5);
+    assert_eq!(count(&world, node, liar, asks_for_headers), 6 + 1);
+    assert_eq!(world.node(node).shown.held_headers, 41);
+}
+
+#[test]
+fn two_forks_of_over_4000_blocks_converge() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let fork = extend(&mut forge, genesis, 10);
+    let [light, heavy] = [4_110, 4_150].map(|count| extend(&mut forge, fork, count));
+    let mut world = World::new(&forge, 0);
+    let (loser, winner) = (world.add_node(light), world.add_node(heavy));
+    world.configure(winner, &[loser]);
+    world.until_tip(60, loser, heavy);
+    assert_eq!(world.node(winner).shown.held_headers, 1 + 10 + 4_150);
+}
+
+#[test]
+fn headers_stop_a_window_ahead_of_the_bodies_and_go_on_when_those_come() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let tip = extend(&mut forge, genesis, 37_000);
+    let mut world = World::new(&forge, 0);
+    let (node, stalls) = (world.add_node(genesis), world.add_puppet(tip, Conduct::Stalls));
+    world.dial_in(stalls, node);
+    world.run(10);
+    assert_eq!(world.node(node).shown.best_header.height, 32_768);
+
+    let honest = world.add_puppet(tip, Conduct::Honest);
+    world.dial_in(honest, node);
+    world.until(20, |world| world.node(node).shown.best_header.id == tip);
+}
+
+#[test]
+fn bodies_come_from_several_peers_out_of_order_and_each_once() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let blocks = pad(&mut forge, genesis, 200, 30_000);
+    let mut world = World::new(&forge, 1);
+    world.max_delay_ms = 300;
+    let node = world.add_node(genesis);
+    let peers = [(); 3].map(|()| world.add_puppet(blocks[199], Conduct::Honest));
+    world.configure(node, &peers);
+    world.until_tip(30, node, blocks[199]);
+
+    let received = world.listing(node).peers.into_iter().map(|peer| peer.blocks_received);
+    let received: Vec<_> = received.collect();
+    assert!(received.iter().all(|count| *count > 20) && received.iter().sum::<u64>() == 200);
+    let view = world.node(node).rig.view();
+    let offsets = blocks.iter().map(|id| view.frame(&forge.key(*id)).unwrap().location().offset);
+    assert!(!offsets.is_sorted());
+}
+
+#[test]
+fn no_more_than_the_window_is_fetched_while_the_chain_is_busy() {
+    const WINDOW: usize = 32 << 20;
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let tip = *pad(&mut forge, genesis, 80, 600_000).last().unwrap();
+    let mut world = World::new(&forge, 0);
+    let node = world.add_node(genesis);
+    let peers = [(); 2].map(|()| world.add_puppet(tip, Conduct::Honest));
+    world.configure(node, &peers);
+    world.until(5, |world| world.node(node).shown.best_header.id == tip);
+    world.node(node).busy_until = Duration::from_secs(20);
+    world.run(15);
+    let slice = |(.., message): &(_, _, _, Message)| match message {
+        Message::Slice { bytes, .. } => bytes.len(),
+        _ => 0,
+    };
+    assert!((WINDOW - (1 << 20)..=WINDOW).contains(&world.sent.iter().map(slice).sum()));
+    world.until_tip(30, node, tip);
+}
+
+#[test]
+fn a_request_moves_from_a_silent_peer_to_a_good_one_within_seconds() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let tip = extend(&mut forge, genesis, 3);
+    for conduct in [Conduct::Silent, Conduct::Stalls] {
+        let mut world = World::new(&forge, 0);
+        let node = world.add_node(genesis);
+        let (silent, good) = (world.add_puppet(tip, conduct), world.add_node(tip));
+        world.configure(node, &[silent]);
+        let awaited: fn(&Message) -> bool = match conduct {
+            Conduct::Silent => asks_for_headers,
+            _ => |message| matches!(message, Message::GetBlocks(_)),
+        };
+        world.until(1, |world| count(world, node, silent, awaited) > 0);
+        world.configure(good, &[node]);
+        world.until_tip(4, node, tip);
+
+        world.until(61, |world| world.links(node, silent).is_empty());
+        assert!(!world.bans(node, silent, ""), "silence may be this side's fault");
+    }
+}
+
+#[test]
+fn a_block_larger_than_the_window_crosses_in_slices_and_is_read_from_disk_once() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let large = pad(&mut forge, genesis, 1, 33 << 20)[0];
+    let mut world = World::new(&forge, 0);
+    let (source, node) = (world.add_node(large), world.add_node(genesis));
+    // Pushes it out of the cache.
+    let reader = world.node(source).rig.chain.reader();
+    reader.blocks.remember(BlockId::ZERO, vec![0; 64 << 20].into());
+    world.node(source).rig.disk.machine().trace = Some(vec![]);
+    world.configure(node, &[source]);
+    world.until_tip(30, node, large);
+
+    let slices = count(&world, source, node, |message| matches!(message, Message::Slice { .. }));
+    let length = forge.bytes(large).len();
+    assert_eq!(slices, length.div_ceil(SLICE_BYTES));
+    let trace = world.node(source).rig.disk.machine().trace.take().unwrap();
+    let reads = trace.iter().filter(|line| line.starts_with("read") && line.contains(".dat"));
+    let read: usize = reads.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap_or(0)).sum();
+    assert!((length..length + 100).contains(&read), "{read} bytes read of {length}");
+}
+
+#[test]
+fn a_pushed_lighter_fork_and_an_orphan_leave_the_block_files_as_they_are() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let (own, fork) = (extend(&mut forge, genesis, 3), pad(&mut forge, genesis, 6, 0));
+    let mut world = World::new(&forge, 0);
+    let (node, peer) = (world.add_node(own), world.add_puppet(genesis, Conduct::Honest));
+    world.dial_in(peer, node);
+    let before = segment_bytes(&mut world, node);
+    for block in [fork[5], fork[0], fork[1], fork[2]] {
+        world.inject(peer, node, Message::Push(forge.bytes(block)));
+        world.run(1);
+    }
+    assert_eq!(segment_bytes(&mut world, node), before);
+
+    world.inject(peer, node, Message::Push(forge.bytes(fork[3])));
+    world.until_tip(2, node, fork[3]);
+    assert!(!world.bans(node, peer, ""));
+}
+
+#[test]
+fn a_new_block_is_pushed_along_a_line_of_nodes_with_no_request() {
+    let mut forge = Forge::dev();
+    let block = forge.child(forge.genesis, &[put("a", "b")]);
+    let mut world = World::new(&forge, 0);
+    let line = [(); 3].map(|()| world.add_node(forge.genesis));
+    world.configure(line[1], &[line[0], line[2]]);
+    world.run(1);
+    world.node(line[0]).rig.chain.accept(forge.arrival(block), Source::Mined).unwrap();
+    world.until_tip(2, line[2], block);
+    assert!(!world.sent.iter().any(|(.., message)| asks_for_headers(message)));
+}
+
+#[test]
+fn withheld_bodies_hold_up_neither_a_lighter_chain_nor_their_own_once_they_come() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let (light, hidden) = (extend(&mut forge, genesis, 5), pad(&mut forge, genesis, 9, 0));
+    let mut world = World::new(&forge, 0);
+    let (node, honest) = (world.add_node(genesis), world.add_node(light));
+    let liar = world.add_puppet(hidden[8], Conduct::Withholds(hidden[1]));
+    world.dial_in(liar, node);
+    world.until(2, |world| world.node(node).shown.best_header.id == hidden[8]);
+    world.configure(node, &[honest]);
+    world.until_tip(10, node, light);
+
+    world.dial_in(liar, node);
+    let end = world.now + Duration::from_secs(100);
+    world.until(101, |world| {
+        assert_eq!(world.node(node).shown.best_header.id, light);
+        world.now > end
+    });
+    let generous = world.add_node(hidden[8]);
+    world.configure(generous, &[node]);
+    world.until_tip(5, node, hidden[8]);
+}
+
+#[test]
+fn a_transaction_is_announced_to_all_and_fetched_by_each_once() {
+    let forge = Forge::dev();
+    let mut world = World::new(&forge, 0);
+    let nodes = [(); 4].map(|()| world.add_node(forge.genesis));
+    (1..3).for_each(|index| world.configure(index, &nodes[..index]));
+    world.run(1);
+    let transaction = forge.kv(&[put("a", "b")]);
+    world.node(0).mempool.submit(transaction, Sender::Client).unwrap().unwrap();
+    world.run(2);
+    // One that comes later hears of what waits.
+    world.configure(3, &nodes[..3]);
+    world.run(2);
+    assert!(nodes.iter().all(|node| world.node(*node).mempool.pool().read().len() == 1));
+    let copies = world.sent.iter().filter(|(.., sent)| matches!(sent, Message::Transactions(_)));
+    assert_eq!(copies.count(), 3);
+}
