@@ -42,6 +42,14 @@ fn a_peer_that_is_added_or_removed_while_running_stays_so_across_restarts() {
 }
 
 #[test]
+fn a_peers_name_goes_through_the_systems_resolver() {
+    let (first, home) = (Server::start(Home::dev()), Home::dev());
+    // Only the resolver takes this for 127.0.0.1, and it needs no name server to do so.
+    home.ok(&["peers", "add", &format!("127.1:{}", address(&first.node).port())]);
+    Server { node: home.start(&[]), home }.await_status("peers", 1);
+}
+
+#[test]
 fn an_address_is_learnt_from_a_peer_and_remembered() {
     let hub = Server::start(easy_network(&[]));
     let other = Server::start(joining(&hub.home));

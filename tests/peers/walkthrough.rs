@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::process::{Home, Running};
@@ -56,5 +57,7 @@ fn the_walk_through_starts_a_network_joins_it_and_pays() {
     }
     assert!(printed.contains("\n5000\n") && printed.contains("configured"), "{printed}");
     assert_eq!(balance(&homes[0], &public_key(&homes[1])), 5_000 - 1_000 - 10);
-    nodes.into_iter().rev().for_each(|node| _ = node.stop());
+    // Together, so that neither goes on dialling a port that the other has given up.
+    nodes.iter().for_each(|node| node.signal(Signal::TERM));
+    assert!(nodes.iter_mut().all(|node| node.wait().success()));
 }
