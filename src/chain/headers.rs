@@ -11,7 +11,7 @@ use super::accept::{Refusal, Source};
 use super::index::Bar;
 use super::lineage::{Known, Lineage};
 use crate::error::Result;
-use crate::protocol::{Ancestry, Header, HeaderError, MEDIAN_SPAN, Work, check_clock};
+use crate::protocol::{Ancestry, Header, MEDIAN_SPAN, Work, check_clock};
 use crate::store::{BlockKey, Status};
 
 /// Headers are not indexed further than this above the stored part of their branch.
@@ -159,8 +159,8 @@ impl Chain {
             return Ok(Followed::Later);
         }
         let Some(mut front) = scout.front.take() else { return Ok(Followed::Later) };
-        if let Err((key, error)) = self.check_run(run, &mut front) {
-            return Ok(Followed::Refused(key, error.into()));
+        if let Some(refused) = self.check_run(run, &mut front) {
+            return Ok(refused);
         }
         scout.waypoints.push_back(last);
         Ok(match (front.1 > self.work(&best), scout.waypoints.len()) {
@@ -171,20 +171,23 @@ impl Chain {
         })
     }
 
-    /// Applies the header rules, and moves `front` to the end of the run.
+    /// Applies the header rules, and moves the scout's front to the end of the run. `None` if
+    /// all of them pass.
     fn check_run(
         &self,
         run: &[Keyed],
         (ancestry, work): &mut (Ancestry, Work),
-    ) -> Result<(), (BlockKey, HeaderError)> {
+    ) -> Option<Followed> {
         for (key, header) in run {
-            ancestry.check(&self.setup.network.genesis, header, &key.id).map_err(|e| (*key, e))?;
+            if let Err(error) = ancestry.check(&self.setup.network.genesis, header, &key.id) {
+                return Some(Followed::Refused(*key, error.into()));
+            }
             ancestry.times_ms.truncate(MEDIAN_SPAN - 1);
             ancestry.times_ms.insert(0, header.time_ms);
             ancestry.parent = header.clone();
             *work = *work + Work::of(&header.target);
         }
-        Ok(())
+        None
     }
 
     /// `None` if all of them are in the index afterwards.

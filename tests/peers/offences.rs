@@ -65,6 +65,23 @@ fn a_bad_copy_is_held_against_its_sender_and_not_against_the_block() {
 }
 
 #[test]
+fn a_header_that_breaks_a_rule_is_an_offence_and_leaves_those_before_it_unindexed() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let blocks = pad(&mut forge, genesis, 3, 0);
+    for (position, words) in [(2, "before the earliest"), (1, "do not follow")] {
+        let mut headers: Vec<_> =
+            blocks.iter().map(|id| forge.blocks[id].block.header.clone()).collect();
+        headers[position].time_ms = 0;
+        let mut world = pair(&forge, blocks[2], Conduct::Silent);
+        world.run(1);
+        world.inject(1, 0, Message::Headers { headers, more: false });
+        world.until(1, |world| world.bans(0, 1, words));
+        assert_eq!(world.node(0).shown.held_headers, 1);
+    }
+}
+
+#[test]
 fn an_answer_to_no_request_is_an_offence() {
     let forge = Forge::dev();
     for message in [

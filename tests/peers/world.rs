@@ -39,6 +39,9 @@ pub enum Member {
 /// One end of a connection: a member, and its number for it.
 type End = (usize, PeerId);
 
+/// Bytes on their way to an end. `None` is the end of the connection.
+type Flight = (End, Option<Vec<u8>>);
+
 pub struct World<'a> {
     pub forge: &'a Forge,
     pub rng: Rng,
@@ -47,8 +50,8 @@ pub struct World<'a> {
     pub addresses: Vec<SocketAddr>,
     /// Each end's other end, and when its last bytes arrive there.
     wires: BTreeMap<End, (End, Duration)>,
-    /// By time of arrival. `None` is the end of the connection.
-    flights: BTreeMap<(Duration, usize), (End, Option<Vec<u8>>)>,
+    /// By time of arrival.
+    flights: BTreeMap<(Duration, usize), Flight>,
     serial: usize,
     pub max_delay_ms: u64,
     /// Runs of headers are cut to this many, so that short chains take several.
