@@ -10,6 +10,8 @@ use ting::protocol::*;
 use crate::forge::{Forge, Recipe};
 use crate::rig::{self, Rig};
 
+type Change<'a, T> = &'a dyn Fn(&mut T);
+
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
@@ -129,7 +131,7 @@ fn each_header_rule_is_enforced_and_a_refusal_writes_nothing() {
     let (good, now_ms) = (forge.blocks[&blocks[12]].block.clone(), rig.setup.dir.time_ms());
     let parent_ms = good.header.time_ms - 30_000;
 
-    let cases: [(&dyn Fn(&mut Header), &str); 7] = [
+    let cases: [(Change<'_, Header>, &str); 7] = [
         (&|header| header.protocol = 2, "protocol 2"),
         (&|header| header.chain_id = ChainId::ZERO, "another chain"),
         (&|header| header.height += 1, "its height is 13"),
@@ -190,13 +192,13 @@ fn on_a_fixed_target_time_need_only_pass_the_upper_median() {
 
 #[test]
 fn a_genesis_is_refused_for_each_stated_reason() {
-    let cases: [(fn(&mut Genesis), &str); 6] = [
-        (|genesis| genesis.protocol = 2, "protocol"),
-        (|genesis| genesis.epoch_blocks = 0, "epoch_blocks"),
-        (|genesis| genesis.block_interval_ms = 0, "block_interval_ms"),
-        (|genesis| genesis.target = Target::ZERO, "target"),
-        (|genesis| genesis.limits.data = 16_383, "limits.data"),
-        (|genesis| genesis.programs[1].name = "kv".into(), "two programs"),
+    let cases: [(Change<'_, Genesis>, &str); 6] = [
+        (&|genesis| genesis.protocol = 2, "protocol"),
+        (&|genesis| genesis.epoch_blocks = 0, "epoch_blocks"),
+        (&|genesis| genesis.block_interval_ms = 0, "block_interval_ms"),
+        (&|genesis| genesis.target = Target::ZERO, "target"),
+        (&|genesis| genesis.limits.data = 16_383, "limits.data"),
+        (&|genesis| genesis.programs[1].name = "kv".into(), "two programs"),
     ];
     for (change, words) in cases {
         let mut genesis = dev_genesis();

@@ -140,7 +140,10 @@ impl Subject {
         for (question, answer) in
             given.iter().filter(|(question, _)| question.starts_with("record"))
         {
-            let failed = answer.as_ref().is_err_and(|failure| failure.kind == Kind::Damaged);
+            // Once a damaged pointer has led past the end of the file, redb fails every read.
+            let failed = answer
+                .as_ref()
+                .is_err_and(|failure| matches!(failure.kind, Kind::Damaged | Kind::Storage));
             assert!(failed || *answer == self.answers[question], "{question} is {answer:?}");
         }
         assert!(

@@ -15,6 +15,8 @@ use crate::tamper::{DATABASE, FIRST_SEGMENT, Rows, key, tamper};
 
 const SECOND_SEGMENT: &str = "/data/blocks/00000001.dat";
 
+type Tampering<'a> = &'a dyn Fn(&Rows<'_>);
+
 fn open(forge: &Forge, image: &Image) -> Rig {
     Rig::on(forge, image.clone(), &rig::settings()).unwrap()
 }
@@ -68,7 +70,7 @@ fn each_check_at_opening_has_its_own_message() {
         rows.seal(Table::BlockLocations, &key, &rows.get(Table::BlockLocations, &aside)[..20]);
     };
     let record = forge.kv_key("last").0;
-    let cases: [(&dyn Fn(&Rows<'_>), &str); 19] = [
+    let cases: [(Tampering<'_>, &str); 19] = [
         (&|rows| row(rows, &second, &|row| row.header.nonce += 1), "does not hash to its id"),
         (
             &|rows| forged(rows, 3, &|row| row.header.chain_id = ChainId::ZERO),
