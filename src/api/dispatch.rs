@@ -1,5 +1,7 @@
 //! The one dispatch.
 
+use std::sync::Arc;
+
 use crossbeam::channel::{Sender, bounded};
 
 use super::command::{ChainCommand, MineCommand, PoolCommand};
@@ -17,16 +19,19 @@ pub struct Session {
     api: Api,
     /// The chain commits nothing while this is here.
     hold: Option<Sender<()>>,
+    /// The chain forgets no branch while this is here: the next batch may extend it.
+    importing: Option<Arc<()>>,
 }
 
 impl Session {
     pub fn new(api: Api) -> Self {
-        Self { api, hold: None }
+        Self { api, hold: None, importing: None }
     }
 
     pub fn dispatch(&mut self, request: Request) -> Answer<Response> {
         self.hold = None;
         let api = &self.api;
+        self.importing = matches!(request, Request::Import(_)).then(|| api.shared.imports.clone());
         if request != Request::Stop {
             api.setup.vm.check_stop()?;
         }

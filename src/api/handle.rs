@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::command::{BlockBatch, ChainCommand, MineCommand, PeerErrand, PoolCommand, Reply};
 use super::peers::Peers;
-use crate::chain::{Setup, Snapshot, TipStatus};
+use crate::chain::{Setup, Snapshot};
 use crate::error::StorageError;
 use crate::mempool::Pool;
 use crate::query::{self, Answer, Failure, Live, Status, Tally};
@@ -37,6 +37,8 @@ pub struct Shared {
     pub pool_changed: Bell,
     pub peers: Peers,
     pub tally: Mutex<Tally>,
+    /// Each session that is in the middle of an import holds a clone.
+    pub imports: Arc<()>,
     pub replay_height: AtomicU64,
     /// The last damage that a query ran into.
     pub damage: Mutex<Option<String>>,
@@ -121,13 +123,6 @@ impl Api {
     /// them has been heard from since the start.
     pub fn is_caught_up(&self) -> bool {
         let (unheard, chain) = (self.shared.peers.listing.get().unheard, self.shared.chain.get());
-        // A stored branch that does not clear the margin leaves nothing to catch up with.
-        let passed_over = !chain.moving
-            && chain.tips.iter().any(|tip| {
-                tip.id == chain.best_header.id
-                    && matches!(tip.status, TipStatus::Stored | TipStatus::Valid)
-            });
-        let near = chain.best_header.height <= chain.metadata.tip.height + 1;
-        !unheard && (near || passed_over) && chain.replay.is_none()
+        !unheard && !chain.behind && chain.replay.is_none()
     }
 }

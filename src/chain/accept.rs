@@ -149,15 +149,19 @@ impl Chain {
             _ => None,
         };
         if let Some(refusal) = refusal {
-            if new {
-                self.hold(key, None);
+            match refusal {
+                Refusal::NoRoom if new => self.drop_header(key),
+                _ if new => self.hold(key, None),
+                _ => {}
             }
             return Ok(Accepted::Refused(refusal));
         }
         if let Some(location) = entry.location {
             return self.accept_again(block, source, &location);
         }
-        if source == Source::Pushed {
+        // Under a stored block it fills a gap, as one that was asked for would.
+        let stored = |child| self.index.get(&child).is_some_and(|child| child.location.is_some());
+        if source == Source::Pushed && !self.index.children(&key).any(stored) {
             self.hold(key, Some(block.bytes));
             return Ok(if self.intake.is_appending(&key) {
                 Accepted::Stored
@@ -165,6 +169,7 @@ impl Chain {
                 Accepted::Held
             });
         }
+        self.store_held_below(&block.header);
         self.store_body(key, block.bytes, source);
         Ok(Accepted::Stored)
     }

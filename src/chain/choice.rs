@@ -78,12 +78,19 @@ impl Chain {
 
     /// Whether `block` would become the tip if its branch were stored.
     pub(super) fn would_be_chosen(&self, block: &BlockKey) -> bool {
-        let reference = self.reference();
-        let grows = self.index.ancestor(*block, reference.height) == reference;
-        let course = self.course();
         // While a replay runs, the old tip still grows.
-        let rival = if grows { course.target } else { self.best() };
-        self.work(block) > self.work(&rival) && (grows || self.clears_margin(block, &reference))
+        let rival = if self.grows_reference(block) { self.course().target } else { self.best() };
+        self.work(block) > self.work(&rival) && self.is_eligible(block)
+    }
+
+    /// Whether the margin would let the tip move to `block`.
+    pub(super) fn is_eligible(&self, block: &BlockKey) -> bool {
+        self.grows_reference(block) || self.clears_margin(block, &self.reference())
+    }
+
+    fn grows_reference(&self, block: &BlockKey) -> bool {
+        let reference = self.reference();
+        self.index.ancestor(*block, reference.height) == reference
     }
 
     /// The heaviest block that is not known to be invalid, stored or not.

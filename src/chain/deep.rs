@@ -65,7 +65,9 @@ impl Chain {
     /// Starts, keeps or gives up the replay, as the course needs.
     pub(super) fn steer_replay(&mut self, course: &Course) {
         let Some(fork_height) = course.deep_fork else {
-            (self.deep.job, self.deep.rebuilt, self.deep.failure) = (None, None, None);
+            // Damage that no move runs into is found again by the next that does.
+            self.deep =
+                Deep { jobs: self.deep.jobs, copied: self.deep.copied.take(), ..Deep::default() };
             return;
         };
         let floor = self.undo_floor();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Chain;
 use super::accept::Source;
 use super::index::Class;
+use crate::protocol::Header;
 use crate::store::{BlockKey, Status};
 
 const HELD_BLOCKS: usize = 4_096;
@@ -59,7 +60,7 @@ impl Chain {
     }
 
     /// Lets go of a held block, and of the held ones above it, unless other blocks rest on them.
-    fn drop_header(&mut self, block: BlockKey) {
+    pub(super) fn drop_header(&mut self, block: BlockKey) {
         for above in
             self.index.descendants(block, |entry| entry.status == Status::Header).iter().rev()
         {
@@ -70,6 +71,30 @@ impl Chain {
             }
             self.held.release(above);
         }
+    }
+
+    /// A header that was kept to be refused must not pass for a better tip once nothing bars it.
+    pub(super) fn drop_cleared_headers(&mut self) {
+        let bare = self
+            .held
+            .blocks
+            .iter()
+            .filter(|(_, (_, body))| body.is_none())
+            .map(|(block, _)| *block);
+        let cleared: Vec<_> = bare
+            .filter(|block| self.index.get(block).is_some_and(|entry| entry.bar.is_none()))
+            .collect();
+        cleared.into_iter().for_each(|block| self.drop_header(block));
+    }
+
+    /// Stores the held blocks that a block about to be stored rests on.
+    pub(super) fn store_held_below(&mut self, header: &Header) {
+        let (mut below, mut bodies) = (BlockKey::parent_of(header), vec![]);
+        while let Some((body, entry)) = self.held.body(&below).zip(self.index.get(&below)) {
+            bodies.push((below, body.clone()));
+            below = entry.parent();
+        }
+        bodies.into_iter().rev().for_each(|(key, body)| self.store_body(key, body, Source::Pushed));
     }
 
     /// Stores the heaviest held branch that has come to overtake the tip. True if there is one.

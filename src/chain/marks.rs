@@ -61,6 +61,11 @@ pub enum MarkError {
         "height {height} already has a mark, on block {id}; give the id of the block that you mean"
     )]
     Ambiguous { height: u64, id: BlockId },
+    #[error(
+        "the node has not connected its blocks since it stopped, and has several at height {0}; give the \
+         id of the one that you mean, or run `ting status` first, which connects them"
+    )]
+    Unconnected(u64),
     #[error("there are {MAX_MARKS} marks already, which is the limit; reconsider some first")]
     TooMany,
 }
@@ -139,6 +144,7 @@ impl Chain {
                 self.unwritten.headers.insert(*block, entry.row());
             });
         }
+        self.drop_cleared_headers();
         self.commit(Action::None, self.setup.dir.uptime(), Some(Reason::Operator))?;
         self.setup.dir.note(|| Note::on(Op::Ack, MARKS_FILE));
         Ok(())
@@ -201,6 +207,16 @@ impl Chain {
             .find(|(block, _)| self.index.marks().contains(&block.id));
         if let Some((block, _)) = marked {
             return Ok(Err(MarkError::Ambiguous { height, id: block.id }));
+        }
+        // Before the first step, the database may be at a tip that the node had long left.
+        let target = self.course().target;
+        if !self.stepped && height > self.index.fork(target).height && height <= target.height {
+            let mut rivals =
+                self.index.between(height, height).filter(|(_, entry)| entry.bar.is_none());
+            return Ok(match (rivals.next(), rivals.next()) {
+                (Some((only, _)), None) => Ok(only.id),
+                _ => Err(MarkError::Unconnected(height)),
+            });
         }
         let connected = self.reader().view()?.canonical(height)?;
         Ok(connected

@@ -64,8 +64,10 @@ pub struct Chain {
     deep: deep::Deep,
     /// Blocks have settled since side branches were last forgotten.
     forget_due: bool,
-    /// Frames past the cursor are being indexed.
-    recovering: bool,
+    /// Recovery or an import is under way, and may yet extend a branch that looks abandoned.
+    expecting_frames: bool,
+    /// False until the first step.
+    stepped: bool,
     recovery: Recovery,
     alarms: snapshot::Alarms,
 }
@@ -94,6 +96,7 @@ impl Chain {
         use plan::Plan;
 
         let began = self.setup.dir.uptime();
+        self.stepped = true;
         let course = self.course();
         self.steer_replay(&course);
         match self.next_step(&course) {
@@ -114,6 +117,11 @@ impl Chain {
             }
         }
         Ok(true)
+    }
+
+    /// While this is set, no side branch is forgotten.
+    pub fn expect_frames(&mut self, expecting: bool) {
+        self.expecting_frames = expecting;
     }
 
     /// Forces every commit so far, and any frame that waits for one.

@@ -109,8 +109,7 @@ impl Chain {
         } else if settling > 0 {
             Some(Plan::Settle { height: settled + settling })
         } else {
-            // A frame that recovery has yet to reach may extend a branch that looks abandoned.
-            (self.forget_due && !self.recovering).then_some(Plan::Forget)
+            (self.forget_due && !self.expecting_frames).then_some(Plan::Forget)
         }
     }
 }

@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub work: Work,
     pub limits: Limits,
     pub best_header: BlockKey,
+    /// The best header is over a block ahead, on a branch that the tip is going to follow.
+    pub behind: bool,
     pub held_headers: u64,
     pub marks: Vec<BlockId>,
     pub tips: Vec<Tip>,
@@ -77,7 +79,7 @@ impl Chain {
     /// `None` while frames wait for their commit: the index is then ahead of the database.
     pub fn snapshot(&self) -> Option<Snapshot> {
         let tip = self.index.get(&self.index.tip).filter(|_| self.unwritten.frames.is_empty())?;
-        let course = self.course();
+        let (course, best_header) = (self.course(), self.best_header());
         let replay_failure = self.deep.failure.as_ref().map(|failure| failure.cause.clone());
         let replay_due = course.deep_fork.is_some()
             && self.wanted_replay().is_none()
@@ -98,7 +100,9 @@ impl Chain {
             metadata: self.store.metadata().clone(),
             work: tip.work,
             limits: tip.limits,
-            best_header: self.best_header(),
+            best_header,
+            behind: best_header.height > self.index.tip.height + 1
+                && self.is_eligible(&best_header),
             held_headers: self.index.len() as u64,
             marks: self.index.marks().iter().copied().collect(),
             tips: self.tips(),

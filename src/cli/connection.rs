@@ -67,6 +67,8 @@ pub fn check_owner(dir: &Dir) -> Result<()> {
 /// From here on a signal ends the work cleanly, instead of the process at once.
 fn catch_signals(stop: &Stop) -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // Once the stop is under way or over, a signal has its usual effect. That is only a crash.
+        signal_hook::flag::register_conditional_default(signal, stop.flag.clone())?;
         signal_hook::flag::register(signal, stop.flag.clone())?;
     }
     Ok(())

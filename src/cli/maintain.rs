@@ -89,7 +89,7 @@ pub fn reindex(context: &Context, discard: bool) -> Result<()> {
         let advice = (passed_over > 0).then(|| {
             format!("{} could not be indexed. If a block below them is damaged, `ting import` a copy of it and reindex again", plural(passed_over, "frame"))
         });
-        Fields::default().add("height", report.height).add("tip", report.tip).add("state root", report.state_root).add_all("note", advice).end()
+        Fields::default().add("height", report.height).add("tip", report.tip).add("state root", report.state_root).add_all("the old tip was", report.previous_tip).add_all("note", advice).end()
     })
 }
 

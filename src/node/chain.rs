@@ -2,6 +2,7 @@
 //! order, and steps when none of them waits.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,7 +14,7 @@ use crate::error::{Result, StorageError};
 use crate::protocol::BlockId;
 use crate::store::{Append, Reason, Store, SyncedFrame};
 
-/// How often an idle chain looks at the free space, and at a replay that is backing off.
+/// How often the chain looks at the free space, and at a replay that is backing off.
 const TICK: Duration = Duration::from_secs(1);
 /// How often progress is logged while catching up.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -47,6 +48,7 @@ struct Loop<'a> {
     /// A step comes before the next errand, or peers could keep the chain from taking any.
     owes_step: bool,
     logged_at: Duration,
+    disk_checked_at: Duration,
 }
 
 pub(super) fn run(
@@ -65,6 +67,7 @@ pub(super) fn run(
         holding,
         owes_step: false,
         logged_at: Duration::ZERO,
+        disk_checked_at: Duration::ZERO,
     };
     let mut stopped = Ok(());
     while stopped.is_ok() && !shared.stop.is_requested() {
@@ -88,6 +91,11 @@ pub(super) fn run(
 impl Loop<'_> {
     fn turn(&mut self) -> Result<()> {
         let queues = self.queues;
+        self.chain.expect_frames(Arc::strong_count(&self.shared.imports) > 1);
+        if self.chain.setup().dir.uptime() >= self.disk_checked_at + TICK {
+            self.disk_checked_at = self.chain.setup().dir.uptime();
+            self.chain.check_disk()?;
+        }
         if let Ok(frames) = queues.synced.try_recv() {
             self.appending = false;
             self.chain.synced(frames);
@@ -125,13 +133,15 @@ impl Loop<'_> {
         }
         match self.queues.blocks.try_recv() {
             Ok(batch) => self.accept(batch),
-            Err(_) if self.sleep() => Ok(()),
-            Err(_) => self.chain.check_disk(),
+            Err(_) => {
+                self.sleep();
+                Ok(())
+            }
         }
     }
 
-    /// Waits until some queue has something. False if a tick passed first.
-    fn sleep(&self) -> bool {
+    /// Waits until some queue has something, or a tick has passed.
+    fn sleep(&self) {
         let (mut any, queues) = (Select::new(), self.queues);
         any.recv(&self.shared.stop.requested);
         any.recv(&queues.synced);
@@ -139,7 +149,7 @@ impl Loop<'_> {
         any.recv(&queues.commands);
         any.recv(&queues.blocks);
         any.recv(&queues.errands);
-        any.ready_timeout(TICK).is_ok()
+        _ = any.ready_timeout(TICK);
     }
 
     fn obey(&mut self, command: ChainCommand) -> Result<()> {

@@ -92,6 +92,7 @@ impl Node {
             tally: Tally::new(config.votes.into()).into(),
             replay_height: Default::default(),
             damage: Default::default(),
+            imports: Default::default(),
         });
         let roles = Roles {
             chain: chain_sender,

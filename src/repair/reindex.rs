@@ -10,7 +10,7 @@ use crate::disk::Mode;
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, Hash};
 use crate::store::{
-    BlockReader, Reader, SegmentHeader, Store, Table, segment_name, segment_numbers,
+    BlockKey, BlockReader, Reader, SegmentHeader, Store, Table, segment_name, segment_numbers,
 };
 
 const REINDEX_FILE: &str = "reindex.redb";
@@ -20,6 +20,8 @@ pub struct Reindexed {
     pub height: u64,
     pub tip: BlockId,
     pub state_root: Hash,
+    /// The old database's tip, if that was another.
+    pub previous_tip: Option<BlockId>,
     #[serde(flatten)]
     pub recovery: Recovery,
 }
@@ -42,14 +44,26 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
         SegmentHeader::check(&segment, &setup.network.chain_id)?;
         block_bytes += segment.length()?;
     }
-    rescue_marks(setup)?;
+    // Without an old database to go by, the block files are the best guess.
+    let (old_bytes, resumed) = (length(setup, database)?, length(setup, REINDEX_FILE)?);
+    let needed = if old_bytes > 0 { old_bytes } else { block_bytes };
+    setup.check_room(
+        "a reindex",
+        needed.saturating_sub(resumed + if discard { old_bytes } else { 0 }),
+    )?;
+
+    let old = read_old(setup)?;
+    if let Err(problem) = read_marks(dir)? {
+        if old.is_none() {
+            log::warn!(
+                "{problem}, and the old database cannot be read: any marks have to be made again"
+            );
+        }
+        write_marks(dir, &old.iter().flat_map(|(_, marks)| marks).copied().collect())?;
+    }
     if discard {
         Store::remove(dir, database)?;
     }
-    // Without an old database to go by, the block files are the best guess.
-    let needed = Some(length(setup, database)?).filter(|&bytes| bytes > 0).unwrap_or(block_bytes);
-    let resumed = length(setup, REINDEX_FILE)?;
-    setup.check_room("a reindex", needed.saturating_sub(resumed))?;
 
     let mut beside = setup.clone();
     beside.settings.store.file = REINDEX_FILE.into();
@@ -71,26 +85,36 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     let recovery = chain.recovery().clone();
     let store = chain.into_store();
     let (tip, state_root) = (store.metadata().tip, store.metadata().state_root);
+    let old_tip = old.map(|(tip, _)| tip);
+    let left_out = old_tip.filter(|_| recovery.passed_over_frames > 0 && !discard);
+    let left_out = left_out
+        .map(|old| store.reader().view()?.stored(&old))
+        .transpose()?
+        .is_some_and(|row| row.is_none());
     store.close()?;
+    if left_out {
+        Store::remove(dir, REINDEX_FILE)?;
+        return Err(StorageError::Refused(format!(
+            "a damaged frame cuts the chain off at height {}, below the old database's tip, so the old \
+             database was kept. `ting verify` names the block and `ting import` mends it; `ting reindex \
+             --discard` goes on without it",
+            tip.height
+        )));
+    }
     dir.rename(REINDEX_FILE, database)?;
-    Ok(Reindexed { height: tip.height, tip: tip.id, state_root, recovery })
+    let previous_tip = old_tip.map(|old| old.id).filter(|old| *old != tip.id);
+    Ok(Reindexed { height: tip.height, tip: tip.id, state_root, previous_tip, recovery })
 }
 
-/// If `marks.json` is lost, the old database has the only copy of the marks.
-fn rescue_marks(setup: &Setup) -> Result<()> {
-    let Err(problem) = read_marks(&setup.dir)? else { return Ok(()) };
+/// The old database's tip and marks, if it can still be read.
+fn read_old(setup: &Setup) -> Result<Option<(BlockKey, Vec<BlockId>)>> {
     let old = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false);
-    let marks = match old.and_then(|reader| reader.view()?.marks()) {
-        Ok(marks) => marks,
-        Err(StorageError::Damaged(_) | StorageError::Refused(_)) => {
-            log::warn!(
-                "{problem}, and the old database cannot be read: any marks have to be made again"
-            );
-            vec![]
-        }
-        Err(error) => return Err(error),
-    };
-    write_marks(&setup.dir, &marks.into_iter().collect())
+    match old
+        .and_then(|reader| reader.view().and_then(|view| Ok((view.metadata.tip, view.marks()?))))
+    {
+        Err(StorageError::Damaged(_) | StorageError::Refused(_)) => Ok(None),
+        old => old.map(Some),
+    }
 }
 
 fn length(setup: &Setup, file: &str) -> Result<u64> {

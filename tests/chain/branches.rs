@@ -216,6 +216,59 @@ fn a_pushed_block_is_stored_only_if_it_is_executed_at_once() {
 }
 
 #[test]
+fn a_held_block_is_stored_with_an_imported_one_that_rests_on_it() {
+    let mut forge = Forge::dev();
+    let (mut rig, _) = node(&mut forge, 3, 0);
+    let rival = forge.grow(forge.genesis, 5);
+    rival[..2]
+        .iter()
+        .for_each(|block| assert_eq!(rig.send(&forge, *block, Source::Pushed), Accepted::Held));
+    rig.import(&forge, &rival[2..]);
+    assert_eq!(rig.tip(), rival[4]);
+}
+
+#[test]
+fn a_node_is_not_behind_a_branch_that_it_will_never_follow() {
+    let mut forge = with_margin(300);
+    let (mut rig, own) = node(&mut forge, 3, 0);
+    let within_margin = forge.grow(forge.genesis, 5);
+    rig.import(&forge, &within_margin);
+    assert_eq!(
+        (rig.tip(), rig.snapshot().best_header.height, rig.snapshot().behind),
+        (own[2], 5, false)
+    );
+
+    // Nor behind the headers of blocks that it refused, whose bodies it does not have.
+    let refused = forge.grow(own[2], 9);
+    rig.invalidate(refused[0]);
+    rig.offer(&forge, &refused, Source::Imported).unwrap();
+    rig.reconsider(refused[0]);
+    assert_eq!((rig.snapshot().best_header.height, rig.snapshot().behind), (5, false));
+    rig.offer(&forge, &refused, Source::Imported).unwrap();
+    assert!(rig.snapshot().behind);
+}
+
+#[test]
+fn before_anything_is_connected_a_height_is_taken_only_if_it_is_plain() {
+    let mut forge = Forge::dev();
+    let (mut rig, own) = node(&mut forge, 2, 0);
+    let rival = forge.grow(own[0], 2);
+    rig.import(&forge, &rival);
+    let invalidate = |height| {
+        let disk = crate::sim_disk::SimDisk::new(rig.disk.image());
+        let mut held = Rig::with(
+            rig::setup(&forge, &disk, &rig::settings()),
+            &disk,
+            ting::chain::Opening::Hold,
+            0,
+        )
+        .unwrap();
+        held.chain.invalidate(BlockRef::Height(height)).unwrap()
+    };
+    assert_eq!([2, 3].map(invalidate), [Err(MarkError::Unconnected(2)), Ok(rival[1])]);
+}
+
+#[test]
 fn held_blocks_take_bounded_memory() {
     let mut forge = Forge::dev();
     let (mut rig, _) = node(&mut forge, 2, 0);

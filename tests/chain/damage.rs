@@ -138,6 +138,10 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
         || repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), false, &mut |_, _, _| ());
     disk.machine().free_bytes = 512 << 20;
     assert!(reindex().unwrap_err().to_string().contains("needs about 513 MiB"));
+    disk.machine().free_bytes = 1 << 20;
+    let discarding =
+        repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), true, &mut |_, _, _| ());
+    assert!(discarding.is_err() && disk.image().bytes(DATABASE) == image.bytes(DATABASE));
     disk.machine().free_bytes = 1 << 30;
     assert_eq!(reindex().unwrap().tip, own[1]);
     assert_eq!(disk.image().bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
@@ -182,4 +186,22 @@ fn a_write_of_deferred_json_that_fails_part_way_leaves_the_old_file_or_the_new()
         found.insert((written, ids.len()));
     }
     assert_eq!(found, [(false, 1), (false, 2), (true, 2)].into());
+}
+
+#[test]
+fn reindex_keeps_an_old_database_that_reaches_past_a_damaged_frame() {
+    let mut forge = Forge::dev();
+    let mut image = node(&mut forge, 6, 0).0.closed();
+    image.edit(FIRST_SEGMENT, |bytes| bytes[700] ^= 1);
+    let disk = SimDisk::new(image.clone());
+    let reindex = |discard| {
+        repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), discard, &mut |_, _, _| ())
+    };
+    assert!(reindex(false).unwrap_err().to_string().contains("the old database was kept"));
+    assert!(disk.image().bytes(DATABASE) == image.bytes(DATABASE));
+    let discarded = reindex(true).unwrap();
+    assert_eq!(
+        (discarded.height, discarded.recovery.passed_over_frames, discarded.previous_tip.is_some()),
+        (0, 5, true)
+    );
 }

@@ -222,6 +222,9 @@ fn damaged_undo_data_leaves_the_node_on_its_tip_until_a_replay_rebuilds_it() {
     while rig.blockfile().unwrap() != Turn::Idle || rig.step().unwrap() != Turn::Idle {}
     assert_eq!(rig.tip(), own[99]);
     assert!(rig.snapshot().warnings[0].contains("undo data at height 10 is damaged"));
+    rig.invalidate(rival[0]);
+    assert_eq!(rig.snapshot().warnings, [""; 0], "no replay is due any more");
+    rig.chain.reconsider(ting::chain::BlockRef::Id(rival[0])).unwrap().unwrap();
     assert_eq!((replays(&mut rig), rig.tip(), rig.snapshot().warnings), (1, rival[95], vec![]));
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);
 }

@@ -160,9 +160,16 @@ fn frames_past_the_cursor_are_stored_again_in_any_order_without_a_second_copy() 
 fn recovery_keeps_the_tip_that_came_first_against_a_rival_within_the_margin() {
     let mut forge = Forge::new(Genesis { fork_margin_percent: 200, ..dev_genesis() });
     let (mut rig, own) = node(&mut forge, 1, 0);
-    let (first, rival) = (forge.grow(own[0], 1), forge.grow(own[0], 2));
-    [&first, &rival].into_iter().for_each(|blocks| rig.import(&forge, blocks));
-    assert_eq!((rig.tip(), open(&forge, &rig.disk.image()).tip()), (first[0], first[0]));
+    let (first, rival) = (forge.grow(own[0], 3), forge.grow(own[0], 4));
+    for (blocks, tip) in [
+        (&first[..1], first[0]),
+        (&rival[..2], first[0]),
+        (&first[1..], first[2]),
+        (&rival[2..], first[2]),
+    ] {
+        rig.import(&forge, blocks);
+        assert_eq!((rig.tip(), open(&forge, &rig.disk.image()).tip()), (tip, tip));
+    }
 }
 
 #[test]
@@ -318,7 +325,7 @@ fn a_side_block_whose_frame_is_lost_is_forgotten_and_those_above_it_wait_for_it(
     assert_eq!(rig::damage(&forge, &image, false), [""; 0]);
     let mut rig = open(&forge, &image);
     assert_eq!((rig.snapshot().held_headers, rig.view().side_blocks().unwrap().len()), (6, 4));
-    rig.import(&forge, &side[1..2]);
+    assert_eq!(rig.send(&forge, side[1], Source::Pushed), Accepted::Stored);
     assert_eq!(rig.tip(), longer[1]);
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);
 }

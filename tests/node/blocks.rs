@@ -3,6 +3,8 @@
 use std::fs;
 
 use serde_json::json;
+use ting::execute::dev_genesis;
+use ting::protocol::Genesis;
 
 use crate::forge::{Flaw, Forge};
 use crate::process::Home;
@@ -156,4 +158,18 @@ fn with_no_node_running_a_mark_is_written_before_anything_is_connected() {
     assert_eq!(home.json(&["invalidate", &own[1].to_string()])["tip"], json!(own[0]));
     // Limits are stored when a block is executed.
     assert_eq!(home.json(&["block", &own[1].to_string()])["limits"], json!(null));
+}
+
+#[test]
+fn a_deep_branch_is_not_forgotten_in_the_middle_of_its_import() {
+    let home = Home::init(&["--set", "epoch_blocks=2"]);
+    home.configure(json!({ "undo_window": 5 }));
+    let mut forge = Forge::new(Genesis { epoch_blocks: 2, ..dev_genesis() });
+    let (own, rival) = (forge.grow(forge.genesis, 150), forge.grow(forge.genesis, 151));
+    // Known frames fill whole batches, so blocks settle between the branch's two parts.
+    let blocks = [&own[..], &rival[..50], &vec![own[149]; 20_000], &rival[50..]].concat();
+    assert_eq!(
+        home.json(&["import", &home.write("both.dat", forge.segment(&blocks))])["tip"],
+        json!(rival[150])
+    );
 }

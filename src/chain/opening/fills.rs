@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use super::Recovery;
 use crate::chain::{Lineage, Setup};
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::protocol::{Header, Limits};
 use crate::store::{Action, BlockKey, Fill, Fills, Status, Step, Store, View};
 
@@ -25,14 +25,14 @@ pub(super) fn run(setup: &Setup, store: &mut Store, recovery: &mut Recovery) -> 
     while store.metadata().fills.any() {
         setup.vm.check_stop()?;
         let began = setup.dir.uptime();
-        let action = Action::Fill(Box::new(next_fill(setup, &store.reader().view()?)?));
+        let action = Action::Fill(Box::new(next_fill(setup, &store.reader().view()?, recovery)?));
         let step = Step { action, moving_from: store.metadata().moving_from, ..Step::default() };
         store.commit(&step, began, None)?.map_err(|unusable| unusable.cause)?;
     }
     Ok(())
 }
 
-fn next_fill(setup: &Setup, view: &View) -> Result<Fill> {
+fn next_fill(setup: &Setup, view: &View, recovery: &mut Recovery) -> Result<Fill> {
     let (wanted, genesis) = (view.metadata.fills, &setup.network.genesis);
     let (mut fill, mut filled, mut blocks) =
         (Fill::default(), Filled { view, limits: BTreeMap::new() }, 0);
@@ -54,7 +54,13 @@ fn next_fill(setup: &Setup, view: &View) -> Result<Fill> {
             filled.limits.insert(block, filled.child_limits(genesis, &parent)?);
         }
         if wanted.history && executed {
-            fill.history.add(&view.block(&block)?);
+            // Failing here would keep the node from opening, and so from being given the block.
+            match view.block(&block) {
+                Err(StorageError::Unreadable { .. }) => recovery.repair(format!(
+                    "{block} cannot be read, so its history is missing until it is imported and `ting reindex` is run"
+                )),
+                body => fill.history.add(&body?),
+            }
         }
         Ok(ControlFlow::Continue(()))
     })?;

@@ -89,7 +89,9 @@ impl Chain {
         chain.load_marks()?;
         let connecting = opening == Opening::Connect;
         chain.recover(&mut tail, &mut |chain, _| Ok(connecting && chain.step(&|| false)?))?;
-        while connecting && dir.uptime() < deadline && chain.step(&|| dir.uptime() >= deadline)? {}
+        while connecting && dir.uptime() < deadline && chain.step(&|| dir.uptime() >= deadline)? {
+            chain.setup.vm.check_stop()?;
+        }
         chain.force(Reason::Opening)?;
         chain.check_disk()?;
         Ok((chain, writer))

@@ -15,7 +15,7 @@ type Early = ByParent<(BlockKey, SyncedFrame)>;
 
 impl Chain {
     pub(super) fn recover(&mut self, tail: &mut Tail, step: &mut Stepper<'_>) -> Result<()> {
-        self.recovering = true;
+        self.expecting_frames = true;
         let (mut early, mut released, mut last) = (Early::default(), VecDeque::new(), None);
         while let Some((frame, bytes)) = self.next_frame(tail, &mut released)? {
             self.setup.vm.check_stop()?;
@@ -26,8 +26,8 @@ impl Chain {
             let (key, parent) =
                 (BlockKey::of(&block.header, block.id()), BlockKey::parent_of(&block.header));
             // The margin favours the tip that came first, so it is connected before its rival is seen.
-            let forks = last.is_some_and(|last| last != parent)
-                && self.index.children(&parent).next().is_some();
+            let forks =
+                last.is_some_and(|last| last != parent) && self.index.get(&parent).is_some();
             if forks || !self.wants_blocks() {
                 let unindexed = early
                     .iter()
@@ -36,7 +36,9 @@ impl Chain {
                     .map(|(_, frame)| frame);
                 self.unwritten.unindexed =
                     unindexed.chain([&frame]).map(|frame| frame.location().start()).min();
-                while (forks || !self.wants_blocks()) && step(self, tail)? {}
+                while (forks || !self.wants_blocks()) && step(self, tail)? {
+                    self.setup.vm.check_stop()?;
+                }
             }
             match self.accept(block.into(), Source::OnDisk(frame))? {
                 Accepted::Refused(Refusal::UnknownParent(parent)) => {
@@ -51,7 +53,7 @@ impl Chain {
             }
         }
         self.recovery.passed_over_frames += early.iter().count() as u64;
-        (self.recovering, self.unwritten.unindexed) = (false, None);
+        (self.expecting_frames, self.unwritten.unindexed) = (false, None);
         if self.recovery.replayed_frames > 0 {
             log::info!(
                 "stored {} frames again that lay past the cursor",
