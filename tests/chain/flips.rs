@@ -1,9 +1,9 @@
 //! One flipped bit anywhere in a small data directory. `TING_FLIPS` is the number of trials.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Once};
+use std::ops::Range;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -25,10 +25,7 @@ use crate::tamper::{DATABASE, FIRST_SEGMENT};
 
 /// redb panicked while unwinding from a panic, which only ending the process can answer.
 const GAVE_UP: &str = "the process has to exit";
-
-thread_local! {
-    static OUTCOME: RefCell<Option<Sender<&'static str>>> = const { RefCell::new(None) };
-}
+const GAVE_UP_STATUS: i32 = 3;
 
 /// The directory before any flip.
 struct Subject {
@@ -191,39 +188,59 @@ impl Subject {
     }
 }
 
-/// Each trial has a thread, so that a hang is seen and a thread that gives up can be left behind.
-fn run(trials: impl Iterator<Item = u64>) -> BTreeMap<&'static str, u64> {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        set_panic_hook(|_| {
-            OUTCOME.take().unwrap().send(GAVE_UP).unwrap();
-            loop {
-                std::thread::park();
+/// Runs trials in a child process, and starts another after each one that has to exit.
+fn run(mut trials: Range<u64>) -> BTreeMap<String, u64> {
+    let (subject, mut outcomes) = (Subject::new(), BTreeMap::new());
+    while !trials.is_empty() {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child
+            .args(["--exact", "flips::child", "--ignored", "--nocapture"])
+            .stderr(Stdio::inherit());
+        let output = child
+            .env("TING_FLIPS_CHILD", format!("{} {}", trials.start, trials.end))
+            .output()
+            .unwrap();
+        for line in String::from_utf8(output.stdout).unwrap().lines() {
+            if let Some((_, outcome)) = line.split_once("outcome: ") {
+                *outcomes.entry(outcome.to_owned()).or_default() += 1;
+                trials.start += 1;
             }
-        });
-    });
-    let (subject, mut outcomes) = (Arc::new(Subject::new()), BTreeMap::new());
-    for trial in trials {
-        let (image, shared, (sender, receiver)) =
-            (subject.flipped(trial), subject.clone(), channel());
-        let (disk, found) =
-            (SimDisk::new(image.clone()), !rig::damage(&subject.forge, &image, false).is_empty());
-        std::thread::spawn(move || {
-            OUTCOME.set(Some(sender.clone()));
-            let outcome = shared.exercise(&disk, found);
-            assert!(!shared.has_a_failed_block(&disk));
-            sender.send(outcome).unwrap();
-        });
-        let outcome = receiver
-            .recv_timeout(Duration::from_secs(120))
-            .unwrap_or_else(|error| panic!("trial {trial}: {error}"));
-        if outcome == GAVE_UP {
-            assert!(found, "trial {trial}");
-            subject.check_exit(&image);
         }
-        *outcomes.entry(outcome).or_default() += 1;
+        if let Some(trial) = trials.next() {
+            assert_eq!(output.status.code(), Some(GAVE_UP_STATUS), "trial {trial} fails");
+            let image = subject.flipped(trial);
+            assert_ne!(rig::damage(&subject.forge, &image, false), [""; 0], "trial {trial}");
+            subject.check_exit(&image);
+            *outcomes.entry(GAVE_UP.to_owned()).or_default() += 1;
+        }
     }
     outcomes
+}
+
+#[test]
+#[ignore = "the tests below run it, as their child process"]
+fn child() {
+    let trials = std::env::var("TING_FLIPS_CHILD").unwrap_or("0 1".into());
+    let (first, end) = trials.split_once(' ').unwrap();
+    set_panic_hook(|_| std::process::exit(GAVE_UP_STATUS));
+    let (subject, (alive, watched)) = (Subject::new(), channel());
+    std::thread::spawn(move || {
+        let silence = std::iter::repeat_with(|| watched.recv_timeout(Duration::from_secs(120)))
+            .find_map(Result::err);
+        if silence == Some(RecvTimeoutError::Timeout) {
+            eprintln!("a trial hangs");
+            std::process::exit(1);
+        }
+    });
+    for trial in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let image = subject.flipped(trial);
+        let found = !rig::damage(&subject.forge, &image, false).is_empty();
+        let disk = SimDisk::new(image);
+        let outcome = subject.exercise(&disk, found);
+        assert!(!subject.has_a_failed_block(&disk));
+        println!("outcome: {outcome}");
+        alive.send(()).unwrap();
+    }
 }
 
 #[test]
@@ -236,5 +253,5 @@ fn a_flipped_bit_gives_no_wrong_record_blames_no_block_and_is_found_by_verify() 
 
 #[test]
 fn a_second_panic_inside_redb_is_an_exit_with_a_message_and_no_abort() {
-    assert_eq!(run([2_317].into_iter()), [(GAVE_UP, 1)].into());
+    assert_eq!(run(2_317..2_318), [(GAVE_UP.to_owned(), 1)].into());
 }

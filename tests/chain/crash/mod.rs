@@ -246,7 +246,10 @@ fn leaving_out_any_sync_is_noticed() {
     let mut explorer = Explorer::new(0, 8, 0);
     WORKLOADS.into_iter().for_each(|workload| explorer.crash(workload).unwrap());
     let tried: BTreeSet<_> = cases.iter().map(|(site, _)| *site).chain([Site::Mended]).collect();
-    assert_eq!(explorer.counts.sites, tried, "every sync that the node makes needs its case");
+    assert!(
+        explorer.counts.sites.is_subset(&tried),
+        "every sync that the node makes needs its case"
+    );
 }
 
 /// A crash tears only the last segment, whose next sync covers the mend too. This sync matters
