@@ -5,57 +5,30 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[allow(dead_code)]
-#[path = "../tests/support/process.rs"]
-mod process;
+mod support;
 
 use std::time::{Duration, Instant};
 
-use process::{Home, eventually};
 use serde_json::json;
-use ting::chain::{Chain, Opening};
-use ting::disk::Dir;
-use ting::execute::{Pending, context};
-use ting::programs::kv::{self, Op};
-use ting::protocol::{Action, Block, Header, Transaction, encode};
-use ting::store::{push_frame, segment_header};
-use ting::vm::{Applied, Run};
+use support::maker::Maker;
+use support::process::{Home, eventually};
+use ting::programs::kv::Op;
+use ting::protocol::encode;
 
 const ROUNDS: usize = 3;
 /// Blocks, and the records that each writes.
 const CHAINS: [(u64, usize); 2] = [(600, 1_000), (50_000, 1)];
 const KEYS: u32 = 200_000;
 
-/// An export of a chain whose blocks write random records.
-fn export(blocks: u64, writes: usize) -> Vec<u8> {
-    let home = Home::dev();
-    let setup = ting::node::Home::read(Dir::os(&home.dir)).unwrap().setup(&Default::default());
-    let (chain, _) = Chain::open(setup.clone(), Opening::Connect).unwrap();
-    let (view, genesis) = (chain.reader().view().unwrap(), &setup.network.genesis);
-    let mut state = Pending::new(&view, view.metadata.state_root, 0);
-    let mut parent = view.header(&view.metadata.tip).unwrap().header;
-    let (mut file, mut rng) = (segment_header(&parent.chain_id), fastrand::Rng::with_seed(1));
+/// Writes a chain whose blocks write random records.
+fn export(file: &str, blocks: u64, writes: usize) {
+    let (mut maker, mut rng) = (Maker::dev(), fastrand::Rng::with_seed(1));
+    maker.write_to(file);
     for height in 1..=blocks {
         let put = |_| Op::Put { key: encode(&rng.u32(..KEYS)), value: encode(&[height; 4]) };
-        let input = kv::input(&(0..writes).map(put).collect::<Vec<_>>());
-        let transaction = Transaction {
-            compute_limit: genesis.limits.compute,
-            state_limit: genesis.limits.state,
-            action: Action::Call { program: setup.network.program("kv").unwrap(), input },
-        };
-        let mut header =
-            Header { height, parent: parent.id(), time_ms: parent.time_ms + 1, ..parent };
-        let mut run = Run::new(&setup.vm, &state, context(&header, &[], genesis.limits));
-        let Applied::Done(outcome) = run.apply(&transaction).unwrap() else { panic!("too large") };
-        let values = run.finish();
-        header.state_root = state.apply(values, None).unwrap();
-        let (transactions, receipts) = (vec![transaction], vec![outcome.receipt]);
-        let mut block = Block { header, producer_data: vec![], transactions, receipts };
-        block.commit_to_body();
-        push_frame(&mut file, &encode(&block));
-        parent = block.header;
+        maker.block(&(0..writes).map(put).collect::<Vec<_>>());
     }
-    file
+    maker.close();
 }
 
 fn timed(work: impl FnOnce()) -> f64 {
@@ -65,11 +38,9 @@ fn timed(work: impl FnOnce()) -> f64 {
 }
 
 /// The seconds that an import takes, and then a sync from the node that imported.
-fn round(export: &[u8], blocks: u64) -> [f64; 2] {
+fn round(file: &str, blocks: u64) -> [f64; 2] {
     let (source, follower) = (Home::dev(), Home::dev());
-    let file = source.write("chain.dat", export);
-    std::fs::File::open(&file).unwrap().sync_all().unwrap();
-    let import = timed(|| _ = source.ok(&["import", &file]));
+    let import = timed(|| _ = source.ok(&["import", file]));
 
     let peer = source.configure(json!({ "p2p_listen": "127.0.0.1:0" })).start(&[]);
     follower.configure(json!({ "peers": [peer.logged_address("peers can connect to ")] }));
@@ -88,9 +59,10 @@ fn round(export: &[u8], blocks: u64) -> [f64; 2] {
 
 fn main() {
     for (blocks, writes) in CHAINS {
-        let builder = std::thread::Builder::new().stack_size(ting::vm::THREAD_STACK_BYTES);
-        let export = builder.spawn(move || export(blocks, writes)).unwrap().join().unwrap();
-        let rounds = [(); ROUNDS].map(|()| round(&export, blocks));
+        let scratch = Home::empty();
+        let file = scratch.scratch("chain.dat");
+        export(&file, blocks, writes);
+        let rounds = [(); ROUNDS].map(|()| round(&file, blocks));
         let [import, sync] = [0, 1].map(|way| {
             rounds.iter().map(|seconds| blocks as f64 / seconds[way]).fold(0.0, f64::max)
         });

@@ -83,6 +83,12 @@ impl Chain {
         self.work(block) > self.work(&rival) && self.is_eligible(block)
     }
 
+    /// Whether the branch that the tip is going to follow has blocks still to be stored.
+    pub fn lacks_bodies(&self) -> bool {
+        let best = self.best_header();
+        self.index.connectable(best) != best && self.is_eligible(&best)
+    }
+
     /// Whether the margin would let the tip move to `block`.
     pub(super) fn is_eligible(&self, block: &BlockKey) -> bool {
         self.grows_reference(block) || self.clears_margin(block, &self.reference())

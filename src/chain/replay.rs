@@ -66,7 +66,7 @@ impl Replay {
         let mut setup = Setup { dir: node.dir.at(node.dir.root()), ..node.clone() };
         setup.settings.undo = Retention::Above(job.fork_height);
         setup.settings.store.file = format!("{FILE_PREFIX}{}.redb", job.serial);
-        // The node's own steps are small while it waits, so this takes their half of the cache.
+        // The node's own steps are small while it waits, so this takes their share of the cache.
         setup.settings.store.cache_bytes = node.settings.store.step_bytes();
         let temporary =
             Temporary { dir: setup.dir.clone(), file: setup.settings.store.file.clone() };

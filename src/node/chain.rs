@@ -16,6 +16,10 @@ use crate::store::{Append, Reason, Store, SyncedFrame};
 
 /// How often the chain looks at the free space, and at a replay that is backing off.
 const TICK: Duration = Duration::from_secs(1);
+/// How long a step waits for the next batch of blocks, and how often it looks whether one is
+/// still to come.
+const BATCH_PATIENCE: Duration = Duration::from_millis(200);
+const BATCH_POLL: Duration = Duration::from_millis(2);
 /// How often progress is logged while catching up.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -49,6 +53,9 @@ struct Loop<'a> {
     owes_step: bool,
     logged_at: Duration,
     disk_checked_at: Duration,
+    /// When blocks were last taken, and when the tip last moved or had nowhere to go.
+    answered_at: Duration,
+    moved_at: Duration,
 }
 
 pub(super) fn run(
@@ -68,6 +75,8 @@ pub(super) fn run(
         owes_step: false,
         logged_at: Duration::ZERO,
         disk_checked_at: Duration::ZERO,
+        answered_at: Duration::ZERO,
+        moved_at: Duration::ZERO,
     };
     let mut stopped = Ok(());
     while stopped.is_ok() && !shared.stop.is_requested() {
@@ -91,7 +100,8 @@ pub(super) fn run(
 impl Loop<'_> {
     fn turn(&mut self) -> Result<()> {
         let queues = self.queues;
-        self.chain.expect_frames(Arc::strong_count(&self.shared.imports) > 1);
+        let importing = Arc::strong_count(&self.shared.imports) > 1;
+        self.chain.expect_frames(importing);
         if self.chain.setup().dir.uptime() >= self.disk_checked_at + TICK {
             self.disk_checked_at = self.chain.setup().dir.uptime();
             self.chain.check_disk()?;
@@ -114,7 +124,9 @@ impl Loop<'_> {
             self.run_errand(errand)?;
         } else if self.appending && self.chain.wants_blocks() {
             // The sync is about to make the next step longer, and a longer step is a faster one.
-            self.sleep();
+            self.sleep(TICK);
+        } else if self.awaits_batch() && (importing || self.chain.lacks_bodies()) {
+            self.sleep(BATCH_POLL);
         } else if self.holding || !self.chain.step(&|| !queues.commands.is_empty())? {
             self.publish();
             self.rest()?;
@@ -134,14 +146,22 @@ impl Loop<'_> {
         match self.queues.blocks.try_recv() {
             Ok(batch) => self.accept(batch),
             Err(_) => {
-                self.sleep();
+                self.sleep(TICK);
                 Ok(())
             }
         }
     }
 
-    /// Waits until some queue has something, or a tick has passed.
-    fn sleep(&self) {
+    /// Whether a sender that was just answered gets a moment to add more to the same step.
+    fn awaits_batch(&self) -> bool {
+        let deadline = (self.answered_at + BATCH_PATIENCE).min(self.moved_at + TICK);
+        self.promises.is_empty()
+            && self.chain.wants_blocks()
+            && self.chain.setup().dir.uptime() < deadline
+    }
+
+    /// Waits until some queue has something, or `patience` is over.
+    fn sleep(&self, patience: Duration) {
         let (mut any, queues) = (Select::new(), self.queues);
         any.recv(&self.shared.stop.requested);
         any.recv(&queues.synced);
@@ -149,7 +169,7 @@ impl Loop<'_> {
         any.recv(&queues.commands);
         any.recv(&queues.blocks);
         any.recv(&queues.errands);
-        _ = any.ready_timeout(TICK);
+        _ = any.ready_timeout(patience);
     }
 
     fn obey(&mut self, command: ChainCommand) -> Result<()> {
@@ -185,6 +205,9 @@ impl Loop<'_> {
     fn run_errand(&mut self, PeerErrand { errand, reply }: PeerErrand) -> Result<()> {
         let report = self.chain.run_errand(errand)?;
         self.owes_step = true;
+        if report.blocks.contains(&Accepted::Stored) {
+            self.answered_at = self.chain.setup().dir.uptime();
+        }
         // First, so that the node is not taken for caught up by an older best header.
         self.publish();
         _ = reply.send(report);
@@ -196,6 +219,9 @@ impl Loop<'_> {
     fn publish(&mut self) {
         let Some(snapshot) = self.chain.snapshot() else { return };
         let shown = self.shared.chain.get();
+        if snapshot.metadata.tip != shown.metadata.tip || !snapshot.moving {
+            self.moved_at = self.chain.setup().dir.uptime();
+        }
         if snapshot != *shown {
             self.log_progress(&shown, &snapshot);
             self.shared.chain.set(snapshot);
@@ -205,6 +231,7 @@ impl Loop<'_> {
         {
             let stored = results.iter().filter(|(_, accepted)| *accepted == Accepted::Stored);
             stored.for_each(|(block, _)| self.chain.acknowledge(*block));
+            self.answered_at = self.chain.setup().dir.uptime();
             _ = reply.send(results.into_iter().map(|(_, accepted)| accepted).collect());
         }
     }

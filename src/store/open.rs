@@ -46,8 +46,10 @@ impl Options {
         self.cache_bytes - self.page_cache_bytes()
     }
 
+    /// The smaller share: a long step sweeps more pages than any cache holds, and the system's own
+    /// cache is close behind this one.
     fn page_cache_bytes(&self) -> usize {
-        self.cache_bytes / 2
+        self.cache_bytes / 4
     }
 }
 
