@@ -72,8 +72,9 @@ impl Chain {
             self.check_disk()?;
         }
         let blocks = blocks.into_iter().map(|(block, source)| {
-            self.withheld.0.remove(&block.key);
-            self.accept(block, source)
+            // Merely held, it could be dropped and its branch offered again, over and over.
+            let was_withheld = self.withheld.0.remove(&block.key).is_some();
+            self.accept(block, if was_withheld { Source::Requested } else { source })
         });
         let blocks = blocks.collect::<Result<_>>()?;
         abandon.into_iter().for_each(|block| self.abandon(block));

@@ -89,8 +89,11 @@ impl Chain {
 
     /// Whether the best header is as far ahead of the stored blocks as it may be.
     pub(super) fn header_window_is_full(&self) -> bool {
-        let best = self.best_header();
-        best.height - self.index.connectable(best).height >= HEADER_WINDOW
+        self.is_a_window_ahead(self.best_header())
+    }
+
+    fn is_a_window_ahead(&self, block: BlockKey) -> bool {
+        block.height - self.index.connectable(block).height >= HEADER_WINDOW
     }
 
     /// The first header that cannot be taken whatever its work, and why.
@@ -155,7 +158,7 @@ impl Chain {
         drop(known);
 
         let best = self.best_header();
-        if parent == best && self.header_window_is_full() {
+        if self.is_a_window_ahead(parent) {
             return Ok(Followed::Later);
         }
         let Some(mut front) = scout.front.take() else { return Ok(Followed::Later) };

@@ -29,6 +29,8 @@ pub(super) struct Download {
     per_request: usize,
     /// The first missing block, and when it last made progress.
     front: Option<(BlockKey, Duration)>,
+    /// The most of it that any peer has sent. A slice cannot be checked, so only more is progress.
+    front_bytes: usize,
 }
 
 impl Download {
@@ -62,9 +64,11 @@ impl Download {
         (!wants.is_empty()).then_some(Request::Blocks(wants))
     }
 
-    fn progressed(&mut self, block: BlockKey, now: Duration) {
-        if let Some((_, since)) = self.front.as_mut().filter(|(front, _)| *front == block) {
-            *since = now;
+    fn progressed(&mut self, block: BlockKey, bytes: usize, now: Duration) {
+        if let Some((_, since)) = self.front.as_mut().filter(|(front, _)| *front == block)
+            && bytes > self.front_bytes
+        {
+            (*since, self.front_bytes) = (now, bytes);
         }
     }
 }
@@ -191,7 +195,7 @@ impl Machine {
             return Err(format!("it sent a slice of {block} that does not fit"));
         }
         open.bytes.extend(bytes);
-        self.download.progressed(block, self.now);
+        self.download.progressed(block, open.bytes.len(), self.now);
         if open.bytes.len() as u64 == length {
             let mut bytes = supply.assemblies.remove(position).bytes;
             bytes.shrink_to_fit();
@@ -207,7 +211,7 @@ impl Machine {
             return Err(format!("it sent {} in place of {block}", arrival.key()));
         }
         if is_wanted(&self.survey, &block) && self.download.taken.insert(block) {
-            self.download.progressed(block, self.now);
+            self.download.progressed(block, usize::MAX, self.now);
             self.queue_block(id, arrival, Source::Requested);
         }
         Ok(())
@@ -217,6 +221,9 @@ impl Machine {
     pub(super) fn resurvey(&mut self) {
         let (survey, download) = (&self.survey, &mut self.download);
         download.cursor = 0;
+        if download.front.map(|(front, _)| front) != survey.wanted.first().map(|want| want.block) {
+            download.front_bytes = 0;
+        }
         download.front = survey.wanted.first().map(|Want { block, .. }| {
             download.front.filter(|(front, _)| front == block).unwrap_or((*block, self.now))
         });

@@ -101,8 +101,10 @@ impl Machine {
                 && peer.talk.is_due(now, !survey.headers_full)
                 && self.handover.pushes_of(**id) == 0
         });
-        // Those that this node chose come before those that anyone can open, and each in turn.
-        let next = due.min_by_key(|(_, peer)| (peer.link.dialled.is_none(), peer.talk.began));
+        // The longest wait comes first, so neither a new connection nor a dialled one keeps the lead.
+        let next = due.min_by_key(|(_, peer)| {
+            (peer.talk.began.unwrap_or(peer.link.began), peer.link.dialled.is_none())
+        });
         if let Some((&id, Peer { talk, .. })) = next {
             (talk.began, talk.news, talk.floor) = (Some(now), false, 0);
             talk.state = State::Asked { since: now, leads: true, scout: None };

@@ -208,7 +208,6 @@ impl Machine {
             Message::Tip(tip) => {
                 peer.tip = tip;
                 peer.talk.renew();
-                peer.supply.tried.clear();
             }
             Message::GetHeaders(locator) => self.serve(id, Read::Headers(locator)),
             Message::Headers { headers, more } => self.got_headers(id, headers, more)?,

@@ -22,9 +22,10 @@ pub(super) struct Relay {
     asked: HashSet<TxId>,
     /// Fetched or pooled since the tip last moved. After that, a refused one may have become good.
     seen: HashSet<TxId>,
-    arrived: VecDeque<Transaction>,
+    arrived: VecDeque<(PeerId, Transaction)>,
     arrived_bytes: usize,
-    submitting: bool,
+    /// Whose transactions the mempool has, and how many.
+    submitting: Option<(PeerId, usize)>,
     paused_until: Duration,
 }
 
@@ -35,6 +36,8 @@ pub(super) struct Offers {
     request: Option<(Vec<TxId>, Duration)>,
     /// The request has been given up on.
     stalled: bool,
+    /// How many of its transactions have come, and wait for the mempool.
+    arrived: usize,
 }
 
 fn memory_bytes(transaction: &Transaction) -> usize {
@@ -108,7 +111,11 @@ impl Machine {
                 usize::from(offers.request.is_some() && !offers.stalled) * MAX_TRANSACTION_BYTES;
         }
         // A peer that is ahead may offer what only its blocks make valid, so those come first.
-        let ready = |peer: &Peer| peer.offers.request.is_none() && peer.tip.work <= self.chain.work;
+        let ready = |peer: &Peer| {
+            peer.offers.request.is_none()
+                && peer.offers.arrived == 0
+                && peer.tip.work <= self.chain.work
+        };
         let mut peers: Vec<_> = self.peers.iter_mut().filter(|(_, peer)| ready(peer)).collect();
         self.rng.shuffle(&mut peers);
         for (&id, Peer { offers, .. }) in peers {
@@ -122,11 +129,19 @@ impl Machine {
                 self.actions.push(Action::Send(id, Message::GetTransactions(ids)));
             }
         }
-        if !relay.submitting && !relay.arrived.is_empty() && now >= relay.paused_until {
-            let batch: Vec<_> =
-                relay.arrived.drain(..relay.arrived.len().min(PER_SUBMISSION)).collect();
+        if relay.submitting.is_none()
+            && now >= relay.paused_until
+            && let Some(&(sender, _)) = relay.arrived.front()
+        {
+            let next = || {
+                relay
+                    .arrived
+                    .pop_front_if(|(peer, _)| *peer == sender)
+                    .map(|(_, transaction)| transaction)
+            };
+            let batch: Vec<_> = std::iter::from_fn(next).take(PER_SUBMISSION).collect();
             relay.arrived_bytes -= batch.iter().map(memory_bytes).sum::<usize>();
-            relay.submitting = true;
+            relay.submitting = Some((sender, batch.len()));
             self.actions.push(Action::Submit(batch));
         }
     }
@@ -143,14 +158,15 @@ impl Machine {
         let unanswered = ids.get(answers.len()..).filter(|_| !answers.is_empty());
         let unanswered = unanswered.ok_or("it answered for too few transactions, or too many")?;
         unanswered.iter().rev().for_each(|id| offers.ids.push_front(*id));
-        for (id, transaction) in ids.iter().zip(answers) {
+        for (asked, transaction) in ids.iter().zip(answers) {
             let Some(transaction) = transaction else { continue };
-            if transaction.id() != *id {
-                return Err(format!("it sent another transaction in place of {id}"));
+            if transaction.id() != *asked {
+                return Err(format!("it sent another transaction in place of {asked}"));
             }
-            if relay.arrived_bytes < WINDOW_BYTES && relay.see(*id) {
+            if relay.arrived_bytes < WINDOW_BYTES && relay.see(*asked) {
                 relay.arrived_bytes += memory_bytes(&transaction);
-                relay.arrived.push_back(transaction);
+                relay.arrived.push_back((id, transaction));
+                offers.arrived += 1;
             }
         }
         Ok(())
@@ -159,11 +175,28 @@ impl Machine {
     /// A transaction that the mempool refuses is no offence: that is each node's own policy.
     pub(super) fn submitted(&mut self, busy: Vec<Transaction>) {
         let relay = &mut self.relay;
-        relay.submitting = false;
+        let Some((sender, count)) = relay.submitting.take() else { return };
+        let (checked, paused) = (count.saturating_sub(busy.len()), !busy.is_empty());
         for transaction in busy.into_iter().rev() {
             relay.paused_until = self.now + BUSY_PAUSE;
             relay.arrived_bytes += memory_bytes(&transaction);
-            relay.arrived.push_front(transaction);
+            relay.arrived.push_front((sender, transaction));
+        }
+        match self.peers.get_mut(&sender) {
+            Some(Peer { offers, .. }) => {
+                offers.arrived = offers.arrived.saturating_sub(checked);
+                // Whoever used up the mempool's budget lets the others go first.
+                if paused && checked > 0 {
+                    relay.arrived.make_contiguous().sort_by_key(|(peer, _)| *peer == sender);
+                }
+            }
+            // What a peer left behind gets no budget that others are waiting for.
+            None if paused => {
+                relay.arrived.retain(|(peer, _)| *peer != sender);
+                relay.arrived_bytes =
+                    relay.arrived.iter().map(|(_, waiting)| memory_bytes(waiting)).sum();
+            }
+            None => {}
         }
     }
 }

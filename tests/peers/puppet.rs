@@ -16,6 +16,8 @@ pub enum Conduct {
     Stalls,
     /// Says that it lacks this block, and has all others.
     Withholds(BlockId),
+    /// Starts every body with a slice of junk, and leaves the requests for more unanswered.
+    Teases,
     /// Claims all the work there can be.
     Boasts,
     /// Asked for its first headers again, it serves the chain to this block.
@@ -73,6 +75,8 @@ impl Puppet {
         Some(match (message, self.conduct) {
             (_, Conduct::Silent) => return None,
             (Message::GetBlocks(_) | Message::GetSlice { .. }, Conduct::Stalls) => return None,
+            (Message::GetBlocks(_), Conduct::Teases) => slice(&vec![0; 1 << 20], 0),
+            (Message::GetSlice { .. }, Conduct::Teases) => return None,
             (Message::Ping(number), _) => Message::Pong(*number),
             (Message::GetAddresses, _) => Message::Addresses(vec![]),
             (Message::GetHeaders(locator), _) => self.headers(forge, locator),

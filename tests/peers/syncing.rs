@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use ting::chain::Source;
+use ting::chain::{Followed, HeaderRun, Source};
 use ting::execute::dev_genesis;
 use ting::mempool::Sender;
 use ting::p2p::wire::Message;
-use ting::protocol::{BlockId, Genesis};
+use ting::protocol::{Action, BlockId, Genesis, Hash, Limits, Transaction};
 use ting::store::{SLICE_BYTES, segment_name};
 
 use crate::forge::{Forge, Recipe, put};
-use crate::puppet::Conduct;
+use crate::puppet::{Conduct, claim};
 use crate::world::{World, extend, pad};
 
 fn count(world: &World<'_>, from: usize, to: usize, kind: fn(&Message) -> bool) -> usize {
@@ -254,4 +254,111 @@ fn a_transaction_is_announced_to_all_and_fetched_by_each_once() {
     assert!(nodes.iter().all(|node| world.node(*node).mempool.pool().read().len() == 1));
     let copies = world.sent.iter().filter(|(.., sent)| matches!(sent, Message::Transactions(_)));
     assert_eq!(copies.count(), 3);
+}
+
+#[test]
+fn slices_that_get_no_further_do_not_keep_a_withheld_branch_alive() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let hidden = extend(&mut forge, genesis, 3);
+    let mut world = World::new(&forge, 0);
+    let (node, liar) = (world.add_node(genesis), world.add_puppet(hidden, Conduct::Teases));
+    world.dial_in(liar, node);
+    world.until(2, |world| world.node(node).shown.behind);
+    for _ in 0..3 {
+        world.run(25);
+        world.dial_in(liar, node);
+    }
+    assert!(!world.node(node).shown.behind);
+}
+
+#[test]
+fn a_withheld_block_that_is_pushed_is_stored_and_not_withheld_again() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let (own, hidden) = (extend(&mut forge, genesis, 1), pad(&mut forge, genesis, 4, 0));
+    let mut world = World::new(&forge, 0);
+    let node = world.add_node(own);
+    let liar = world.add_puppet(hidden[3], Conduct::Withholds(hidden[0]));
+    world.dial_in(liar, node);
+    world.until(2, |world| world.node(node).shown.behind);
+    world.until(10, |world| !world.node(node).shown.behind);
+    world.inject(liar, node, Message::Push(forge.bytes(hidden[0])));
+    world.run(1);
+    assert!(world.node(node).rig.view().find(&hidden[0]).unwrap().is_some());
+}
+
+#[test]
+fn silent_newcomers_do_not_keep_an_honest_peer_from_being_asked_again() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let tip = extend(&mut forge, genesis, 3);
+    let mut world = World::new(&forge, 0);
+    let (node, honest) = (world.add_node(genesis), world.add_puppet(genesis, Conduct::Boasts));
+    world.dial_in(honest, node);
+    world.run(1);
+    for round in 0..8 {
+        for _ in 0..2 {
+            let liar = world.add_puppet(tip, Conduct::Silent);
+            world.dial_in(liar, node);
+        }
+        world.run(1);
+        if round == 1 {
+            world.inject(honest, node, Message::Tip(claim(&forge, tip)));
+        }
+    }
+    assert_eq!(count(&world, node, honest, asks_for_headers), 2);
+}
+
+#[test]
+fn a_sibling_of_the_best_header_does_not_pass_the_header_window() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let fork = extend(&mut forge, genesis, 32_768);
+    let (best, rival) = (extend(&mut forge, fork, 1), pad(&mut forge, fork, 9, 0));
+    let mut world = World::new(&forge, 0);
+    let node = world.add_node(genesis);
+    let chain = &mut world.node(node).rig.chain;
+    let mut offer = |blocks: &[BlockId]| {
+        let headers = blocks.iter().map(|id| forge.blocks[id].block.header.clone()).collect();
+        chain.accept_headers(&HeaderRun::new(headers).unwrap(), None).unwrap()
+    };
+    assert!(matches!(offer(&forge.chain_to(best)), Followed::Indexed { .. }));
+    assert!(matches!(offer(&rival), Followed::Later));
+}
+
+#[test]
+fn a_peer_whose_transactions_use_up_the_budget_does_not_hold_up_another_peers() {
+    let limits = Limits { compute: 200_000_000, ..Limits::DEV };
+    let forge = Forge::new(Genesis { limits, ..dev_genesis() });
+    let endless =
+        wat::parse_str(r#"(module (func (export "call")) (func (export "init") (loop (br 0))))"#)
+            .unwrap();
+    let deploy = |code: &[u8], salt| Transaction {
+        compute_limit: u64::MAX,
+        state_limit: 9,
+        action: Action::Deploy { code: code.into(), salt: Hash([salt; 32]), init: vec![] },
+    };
+    let mut world = World::new(&forge, 0);
+    let node = world.add_node(forge.genesis);
+    let costly: Vec<_> = (0..20).map(|salt| deploy(&endless, salt)).collect();
+    let cheap = deploy(ting::programs::kv::CODE, 0);
+    for transactions in [costly, vec![cheap.clone()]] {
+        let peer = world.add_puppet(forge.genesis, Conduct::Honest);
+        world.dial_in(peer, node);
+        world.run(1);
+        world.inject(
+            peer,
+            node,
+            Message::Announce(transactions.iter().map(Transaction::id).collect()),
+        );
+        world.run(1);
+        world.inject(
+            peer,
+            node,
+            Message::Transactions(transactions.into_iter().map(Some).collect()),
+        );
+    }
+    // In the order of arrival it would wait for over a minute.
+    world.until(15, |world| world.node(node).mempool.pool().read().get(&cheap.id()).is_some());
 }
