@@ -144,6 +144,16 @@ fn a_node_killed_at_random_keeps_what_it_acknowledged_and_agrees_with_one_that_w
         recoveries += u64::from(status["recovery"]["replayed_frames"] != 0);
 
         assert!(apply(&forge, &home, node.rest(), &unfinished).1, "kill {kill}: {unfinished:?}");
+        // A mark can leave two branches level, and a node that never moved to one may keep the other.
+        let work = |node: &Running| node.get("/v1/status").ok()["work"].clone();
+        eventually("the tip has the reference's work", || {
+            (work(&node) == work(&reference)).then_some(())
+        });
+        let decider = Load::Post(vec![forge.child(tip(&reference), &[])]);
+        assert!(
+            apply(&forge, &reference_home, reference.rest(), &decider).1
+                && apply(&forge, &home, node.rest(), &decider).1
+        );
         eventually("the tip is the reference's", || (tip(&node) == tip(&reference)).then_some(()));
     }
     node.stop();
