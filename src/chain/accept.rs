@@ -174,7 +174,7 @@ impl Chain {
         Ok(Accepted::Stored)
     }
 
-    /// A block that is stored already is stored again only to replace a damaged frame.
+    /// A block that is stored already is appended again only to replace a damaged frame.
     fn accept_again(
         &mut self,
         block: Arrival,
@@ -182,15 +182,15 @@ impl Chain {
         stored: &Location,
     ) -> Result<Accepted> {
         let blocks = &self.reader().blocks;
-        let mends = match source {
-            // The cursor may have stayed behind it, for the sake of an earlier frame.
-            Source::OnDisk(frame) if frame.location() == *stored => true,
-            Source::Imported | Source::OnDisk(_) => blocks.read_back(&block.key, stored)?.is_none(),
+        let replaces = match source {
+            // The later frame is the one that the node used, and indexing it moves the cursor on.
+            Source::OnDisk(_) => true,
+            Source::Imported => blocks.read_back(&block.key, stored)?.is_none(),
             Source::Requested | Source::Pushed | Source::Mined => {
                 blocks.unreadable().contains(&block.key)
             }
         };
-        if !mends {
+        if !replaces {
             return Ok(Accepted::Known);
         }
         self.store_body(block.key, block.bytes, source);

@@ -149,7 +149,7 @@ fn frames_past_the_cursor_are_stored_again_in_any_order_without_a_second_copy() 
     let recovery = rig.snapshot().recovery;
     assert_eq!(
         (rig.tip(), recovery.replayed_frames, recovery.passed_over_frames),
-        (blocks[4], 5, 1)
+        (blocks[4], 6, 1)
     );
     assert_eq!(rig.disk.image().bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
     rig.import(&forge, &lost_parent);

@@ -480,7 +480,7 @@ fn the_chain_agrees_with_a_naive_model() {
 
 #[test]
 fn seeds_that_once_failed() {
-    run_all([1301].into_iter());
+    run_all([1301, 7423].into_iter());
 }
 
 #[test]
