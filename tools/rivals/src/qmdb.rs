@@ -1,0 +1,108 @@
+//! Commonware's QMDB: one merkleized batch and one durable commit for each block.
+
+use std::num::NonZero;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use commonware_cryptography::{Sha256, sha256::Digest};
+use commonware_parallel::Rayon;
+use commonware_runtime::buffer::paged::{CacheRef, page_size};
+use commonware_runtime::{Runner as _, tokio};
+use commonware_storage::journal::contiguous::fixed;
+use commonware_storage::merkle::{full, mmb};
+use commonware_storage::qmdb::{current, floor::Proportional};
+use commonware_storage::translator::EightCap;
+
+use crate::Outcome;
+use crate::changes::{Block, Blocks};
+
+/// A directory that every store made here has.
+pub const MARKER: &str = "log-blobs";
+
+const THREADS: NonZero<usize> = NonZero::new(2).unwrap();
+const PAGE_BYTES: u32 = 4096;
+/// 256 MiB, shared by both journals. The index of keys is in memory besides, and has no bound.
+const CACHE_PAGES: NonZero<usize> = NonZero::new((256 << 20) / PAGE_BYTES as usize).unwrap();
+const BUFFER_BYTES: NonZero<usize> = NonZero::new(2 << 20).unwrap();
+const ITEMS_PER_FILE: NonZero<u64> = NonZero::new(1 << 20).unwrap();
+
+/// `current` proves a key's present value, as Ting does; `any` proves only that it once had it.
+/// `unordered` cannot prove absence, but is faster. SHA-256 beats BLAKE3 given SHA instructions.
+type Db = current::unordered::fixed::Db<
+    mmb::Family,
+    tokio::Context,
+    Digest,
+    Digest,
+    Sha256,
+    EightCap,
+    32,
+    Rayon,
+>;
+
+pub fn load(dir: &Path, blocks: Blocks) -> Result<Outcome> {
+    run(dir, blocks, false)
+}
+
+/// Prunes nothing: the log is QMDB's undo data, and Ting keeps its own for every block of a run.
+pub fn apply(dir: &Path, blocks: Blocks) -> Result<Outcome> {
+    run(dir, blocks, true)
+}
+
+fn run(dir: &Path, mut blocks: Blocks, commit_each: bool) -> Result<Outcome> {
+    let runtime = tokio::Config::new().with_worker_threads(THREADS.get());
+    tokio::Runner::new(runtime.with_storage_directory(dir)).start(|context| async move {
+        let mut db = Db::init(context, config()?, None).await?;
+        let start = Instant::now();
+        while let Some(block) = blocks.read()? {
+            db = write(db, block).await?;
+            if commit_each {
+                db = db.commit().await?;
+            }
+        }
+        // A commit syncs only the log, from which recovery rebuilds the tree. This syncs the rest.
+        let db = db.sync().await?;
+        Ok(Outcome { time: start.elapsed(), root: db.root().0 })
+    })
+}
+
+async fn write(db: Db, block: Block) -> Result<Db> {
+    let mut batch = db.new_batch();
+    for (key, value) in block {
+        batch = batch.write(Digest(key), value.as_deref().map(fixed_size));
+    }
+    let batch = batch.merkleize(&db, None, &mut Proportional).await?;
+    Ok(db.apply_batch(batch).await?)
+}
+
+/// The few values of another length, which are genesis programs, are stored as their hash.
+fn fixed_size(value: &[u8]) -> Digest {
+    Digest(value.try_into().unwrap_or_else(|_| blake3::hash(value).into()))
+}
+
+fn config() -> Result<current::FixedConfig<EightCap, Rayon>> {
+    let page_cache = CacheRef::new(page_size(PAGE_BYTES), CACHE_PAGES);
+    Ok(current::FixedConfig {
+        merkle_config: full::Config {
+            journal_partition: "merkle".into(),
+            metadata_partition: "merkle-pins".into(),
+            items_per_blob: ITEMS_PER_FILE,
+            write_buffer: BUFFER_BYTES,
+            replay_buffer: BUFFER_BYTES,
+            strategy: Rayon::new(THREADS)?,
+            page_cache: page_cache.clone(),
+        },
+        journal_config: fixed::Config {
+            partition: "log".into(),
+            items_per_blob: ITEMS_PER_FILE,
+            page_cache,
+            write_buffer: BUFFER_BYTES,
+            replay_buffer: BUFFER_BYTES,
+        },
+        grafted_metadata_partition: "grafted".into(),
+        translator: EightCap,
+        init_cache: NonZero::new(1 << 18),
+        init_buffer: BUFFER_BYTES,
+        init_concurrency: (),
+    })
+}
