@@ -7,11 +7,12 @@
 
 mod support;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
 use support::maker::Maker;
 use support::process::{Home, eventually};
+use support::seconds;
 use ting::programs::kv::Op;
 use ting::protocol::encode;
 
@@ -31,20 +32,14 @@ fn export(file: &str, blocks: u64, writes: usize) {
     maker.close();
 }
 
-fn timed(work: impl FnOnce()) -> f64 {
-    let began = Instant::now();
-    work();
-    began.elapsed().as_secs_f64()
-}
-
 /// The seconds that an import takes, and then a sync from the node that imported.
 fn round(file: &str, blocks: u64) -> [f64; 2] {
     let (source, follower) = (Home::dev(), Home::dev());
-    let import = timed(|| _ = source.ok(&["import", file]));
+    let import = seconds(|| _ = source.ok(&["import", file]));
 
     let peer = source.configure(json!({ "p2p_listen": "127.0.0.1:0" })).start(&[]);
     follower.configure(json!({ "peers": [peer.logged_address("peers can connect to ")] }));
-    let sync = timed(|| {
+    let sync = seconds(|| {
         let node = follower.start(&[]);
         let arrived = format!("/v1/blocks/{blocks}");
         eventually("it has synced", || {

@@ -2,6 +2,7 @@
 //! of which 80% overwrite, 10% insert and 10% delete.
 
 use fastrand::Rng;
+use ting::programs::kv::Op;
 
 pub const BLOCK_CHANGES: usize = 1_000;
 
@@ -44,4 +45,12 @@ impl Churn {
         };
         (0..BLOCK_CHANGES).map(change).collect()
     }
+}
+
+pub fn ops(changes: &[Change]) -> Vec<Op> {
+    let op = |(key, value): &Change| match value {
+        Some(value) => Op::Put { key: key.into(), value: value.into() },
+        None => Op::Delete { key: key.into() },
+    };
+    changes.iter().map(op).collect()
 }

@@ -1,47 +1,43 @@
-//! Writes long chains to a file, quickly. It keeps the state tree in memory but not the values,
-//! so its blocks may write and delete records, and read none but the genesis programs'.
+//! Writes long chains to a file, quickly. It keeps the state tree in memory but no long value, so
+//! its blocks may write and delete those, and read none but the programs'.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::Path;
 
+use foldhash::HashMap;
 use ting::error::Result;
 use ting::execute::{Network, context, dev_genesis};
 use ting::programs::kv::{self, Op};
 use ting::protocol::*;
 use ting::store::{push_frame, segment_header};
-use ting::tree::{Digest, Position, Row, Rows, Tree};
+use ting::tree::{Digest, NoRows, Patched};
 use ting::vm::{Applied, Run, Slice, State, Value, Vm};
 
+const KEPT_BYTES: usize = 64;
+
 pub struct Maker {
-    network: Network,
+    pub network: Network,
     vm: Vm,
-    tree: RefCell<Tree>,
-    programs: HashMap<RecordKey, Value>,
+    tree: Patched<'static>,
+    /// Each record's length, and its value if that is kept.
+    records: HashMap<RecordKey, (u64, Option<Value>)>,
     pub tip: Header,
+    /// What the tip changed, by key.
+    pub changes: Vec<(RecordKey, Option<Value>)>,
     /// Tells this branch from another that is made of the same operations.
     pub branch: u64,
     file: Option<BufWriter<File>>,
 }
 
-struct NoRows;
-
-impl Rows for NoRows {
-    fn row(&self, _: &Position) -> Result<Option<Row>> {
-        Ok(None)
-    }
-}
-
 impl State for Maker {
     fn length(&self, key: &RecordKey) -> Result<Option<u64>> {
-        Ok(self.tree.borrow_mut().get(&NoRows, key)?.map(|digest| digest.length.into()))
+        Ok(self.records.get(key).map(|(length, _)| *length))
     }
 
     fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
-        Ok(Some(Slice::of(&self.programs[key], range)))
+        Ok(self.records.get(key).map(|(_, value)| Slice::of(value.as_ref().unwrap(), range)))
     }
 }
 
@@ -50,17 +46,27 @@ impl Maker {
         let (network, vm) =
             (Network::new(dev_genesis()).unwrap(), Vm::new(64 << 20, Default::default()));
         let (genesis, effects) = network.genesis_block(&vm).unwrap().unwrap();
-        let programs =
-            effects.changes.into_iter().map(|change| (change.key, change.value.unwrap())).collect();
-        Self {
-            network,
-            vm,
-            tree: effects.tree.into(),
-            programs,
-            tip: genesis.header,
-            branch: 0,
-            file: None,
+        let (tree, tip) = (Patched::new(&NoRows, Hash::ZERO), genesis.header);
+        let (records, changes) = Default::default();
+        let mut maker = Self { network, vm, tree, records, tip, changes, branch: 0, file: None };
+        let changes =
+            effects.changes.iter().map(|change| (change.key, change.value().map(Value::from)));
+        maker.apply(changes.collect());
+        maker
+    }
+
+    fn apply(&mut self, changes: Vec<(RecordKey, Option<Value>)>) {
+        let digest = |(key, value): &(_, Option<Value>)| (*key, value.as_deref().map(Digest::of));
+        self.tree.apply(&changes.iter().map(digest).collect::<Vec<_>>()).unwrap();
+        for (key, value) in &changes {
+            let Some(value) = value else {
+                self.records.remove(key);
+                continue;
+            };
+            let kept = value.len() <= KEPT_BYTES || value.starts_with(b"\0asm");
+            self.records.insert(*key, (value.len() as u64, kept.then(|| value.clone())));
         }
+        self.changes = changes;
     }
 
     /// The blocks that follow go to this file, up to the next call or `close`.
@@ -78,9 +84,10 @@ impl Maker {
     }
 
     pub fn kv(&self, ops: &[Op]) -> Transaction {
-        let action =
-            Action::Call { program: self.network.program("kv").unwrap(), input: kv::input(ops) };
-        Transaction { compute_limit: Limits::DEV.compute, state_limit: Limits::DEV.state, action }
+        unlimited(Action::Call {
+            program: self.network.program("kv").unwrap(),
+            input: kv::input(ops),
+        })
     }
 
     /// Adds a block that makes one call of `kv`, or an empty one.
@@ -98,13 +105,9 @@ impl Maker {
             _ => panic!("a transaction of block {height} fails"),
         };
         let receipts = transactions.iter().map(receipt).collect();
-        let mut changes: Vec<_> = run
-            .finish()
-            .into_iter()
-            .map(|(key, value)| (key, value.as_deref().map(Digest::of)))
-            .collect();
-        self.tree.get_mut().swap(&NoRows, &mut changes).unwrap();
-        header.state_root = self.tree.get_mut().root();
+        let changes = run.finish();
+        self.apply(changes);
+        header.state_root = self.tree.root;
 
         let mut block = Block { header, producer_data, transactions, receipts };
         block.commit_to_body();
@@ -116,4 +119,8 @@ impl Maker {
         self.tip = block.header;
         self.tip.id()
     }
+}
+
+pub fn unlimited(action: Action) -> Transaction {
+    Transaction { compute_limit: Limits::DEV.compute, state_limit: Limits::DEV.state, action }
 }

@@ -8,12 +8,15 @@ pub mod maker;
 pub mod process;
 
 use std::fs;
+use std::io::{Read, Seek};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use process::Home;
+use process::{Home, Running};
+use serde_json::Value;
+use ting::store::SEGMENT_HEADER_BYTES;
 
 /// The numbers after `--` on the command line, or these.
 pub fn sizes(default: &[u64]) -> Vec<u64> {
@@ -28,27 +31,78 @@ pub fn memory_mib(process: u32, field: &str) -> Option<f64> {
     Some(line.trim_start_matches(':').trim().trim_end_matches(" kB").parse::<f64>().ok()? / 1024.0)
 }
 
+/// The files at or under a path.
+pub fn files(path: impl AsRef<Path>) -> Vec<PathBuf> {
+    match fs::read_dir(&path) {
+        Ok(entries) => entries.flat_map(|entry| files(entry.unwrap().path())).collect(),
+        Err(_) => path.as_ref().is_file().then(|| path.as_ref().into()).into_iter().collect(),
+    }
+}
+
 /// The space that a file takes, which leaves out its holes.
 pub fn disk_mib(path: impl AsRef<Path>) -> f64 {
     fs::metadata(path).unwrap().blocks() as f64 / 2048.0
 }
 
+/// Writes out the files under a path, and drops them from the system's page cache.
+pub fn cool(path: impl AsRef<Path>) {
+    for file in files(path).into_iter().map(|path| fs::File::open(path).unwrap()) {
+        file.sync_all().unwrap();
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    }
+}
+
+/// The blocks in a file of the segment format.
+pub fn blocks_in(path: impl AsRef<Path>) -> Vec<Vec<u8>> {
+    let (bytes, mut blocks) = (fs::read(path).unwrap(), vec![]);
+    let mut rest = &bytes[SEGMENT_HEADER_BYTES as usize..];
+    while let Some((length, frame)) = rest.split_first_chunk() {
+        let (block, checksum_on) = frame.split_at(u64::from_le_bytes(*length) as usize);
+        blocks.push(block.into());
+        rest = &checksum_on[32..];
+    }
+    blocks
+}
+
+pub fn seconds(work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
 pub struct Timed {
     pub seconds: f64,
     pub peak_mib: f64,
+    pub stdout: String,
 }
 
-/// Runs a command to its end. With no node running, that takes in opening and the forced close.
-pub fn timed(home: &Home, args: &[&str]) -> Timed {
-    let (began, mut peak_mib) = (Instant::now(), 0.0);
-    let mut child =
-        home.command(args).env("TING_LOG", "error").stdout(Stdio::null()).spawn().unwrap();
+/// Runs a process to its end.
+pub fn measure(command: &mut Command) -> Timed {
+    let (began, mut peak_mib, mut stdout) = (Instant::now(), 0.0, tempfile::tempfile().unwrap());
+    let mut child = command.stdout(stdout.try_clone().unwrap()).spawn().unwrap();
     loop {
         peak_mib = memory_mib(child.id(), "VmHWM").unwrap_or(peak_mib);
         if let Some(status) = child.try_wait().unwrap() {
-            assert!(status.success(), "{args:?} failed");
-            return Timed { seconds: began.elapsed().as_secs_f64(), peak_mib };
+            assert!(status.success(), "{command:?} failed");
+            let (seconds, mut output) = (began.elapsed().as_secs_f64(), vec![]);
+            stdout.rewind().and_then(|()| stdout.read_to_end(&mut output)).unwrap();
+            return Timed { seconds, peak_mib, stdout: String::from_utf8_lossy(&output).into() };
         }
-        std::thread::sleep(Duration::from_millis(5));
+        std::thread::sleep(
+            Duration::from_millis(1) + began.elapsed().min(Duration::from_secs(1)) / 200,
+        );
     }
+}
+
+/// Runs a command of the node. With none running, that takes in opening and the forced close.
+pub fn timed(home: &Home, args: &[&str]) -> Timed {
+    measure(home.command(args).env("TING_LOG", "error"))
+}
+
+/// Starts a node and asks for its status. Gives the seconds up to the answer too.
+pub fn start(home: &Home) -> (Running, Value, f64) {
+    let began = Instant::now();
+    let node = home.start(&[]);
+    let status = node.get("/v1/status").ok();
+    (node, status, began.elapsed().as_secs_f64())
 }

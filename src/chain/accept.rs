@@ -13,7 +13,7 @@ use crate::store::{Append, BlockKey, HeaderRow, Location, Status, SyncedFrame};
 
 /// With this much stored and not yet executed, executing comes before taking more.
 const BACKLOG_BLOCKS: u64 = 16_384;
-const BACKLOG_BYTES: u64 = 24 << 20;
+const BACKLOG_BYTES: u64 = 56 << 20;
 
 /// A block whose body matches its header.
 #[derive(Debug, Clone)]

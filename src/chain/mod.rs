@@ -14,12 +14,14 @@ mod choice;
 mod connect;
 mod deep;
 mod errand;
+mod execute;
 mod headers;
 mod held;
 mod index;
 mod lineage;
 mod marks;
 mod opening;
+mod pace;
 mod plan;
 mod replay;
 mod settings;
@@ -57,7 +59,8 @@ pub struct Chain {
     moving_from: Option<Origin>,
     /// The disconnected blocks that have redo data.
     redo: BTreeSet<BlockKey>,
-    /// A block that failed once, and is to be executed again with its reads proved.
+    pace: pace::Pace,
+    /// A block that looked invalid, and is to be executed again with its reads proved.
     suspect: Option<BlockKey>,
     /// Why the latest failed blocks failed.
     faults: VecDeque<(BlockKey, Fault)>,

@@ -36,7 +36,7 @@ impl Settings {
                 file: DATABASE_FILE.into(),
                 cache_bytes: config.db_cache_mib.bytes() as usize,
                 commit_interval: Duration::from_secs(config.commit_interval_secs.get()),
-                helpers: (cores - 1).min(3),
+                helpers: (cores - 1).min(1),
             },
             undo: Retention::Window(config.undo_window),
             segment_bytes: SEGMENT_BYTES,

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::pending::{Effects, Pending};
+use super::effects::Effects;
+use super::proved::Proved;
 use super::verdict::context;
 use crate::config::DEV_NETWORK;
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::protocol::{
     PROTOCOL, RecordKey, Target, Transaction,
 };
 use crate::tree::{Position, Row, Rows};
-use crate::vm::{Applied, Run, Slice, State, Vm, status_name};
+use crate::vm::{Applied, Run, Slice, State, Vm, Written, status_name};
 
 /// A genesis that passed [`Genesis::check`], with its ChainId.
 #[derive(Debug)]
@@ -50,7 +51,7 @@ impl Network {
 
     /// Deploys the genesis programs into an empty state.
     pub fn genesis_block(&self, vm: &Vm) -> Result<Result<(Block, Effects), GenesisError>> {
-        let mut state = Pending::new(&Empty, Hash::ZERO, 0);
+        let state = Proved::new(&Empty, Hash::ZERO);
         let header = self.genesis.block(Hash::ZERO).header;
         let mut run = Run::new(vm, &state, context(&header, &[], Limits::DEV));
         for program in &self.genesis.programs {
@@ -72,8 +73,10 @@ impl Network {
             return Ok(Err(GenesisError::Deploy { name: program.name.clone(), cause }));
         }
         let values = run.finish();
-        let root = state.apply(values, None)?;
-        Ok(Ok((self.genesis.block(root), state.into_effects())))
+        let (root, mut effects) = (state.root_after(&values)?, Effects::default());
+        let written = |(key, value)| Written { key, value, unmeasured_by: None };
+        effects.push(values.into_iter().map(written), root, &[]);
+        Ok(Ok((self.genesis.block(root), effects)))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Executing a block, and checking all that it commits to.
 
 use super::pending::Pending;
+use super::proved::Proved;
 use crate::error::Result;
-use crate::protocol::{Capacity, CheckedBlock, Hash, Header, Limits};
+use crate::protocol::{Capacity, CheckedBlock, Hash, Header, Limits, Receipt};
 use crate::vm::{Applied, BlockContext, Run, Vm};
 
 /// What executing a block found. A local failure is an `Err` around this, never a verdict.
@@ -32,32 +33,65 @@ pub fn context<'a>(header: &Header, producer_data: &'a [u8], limits: Limits) -> 
     BlockContext { chain_id, height, time_ms, producer_data, limits }
 }
 
-impl Pending<'_> {
-    /// Executes the next block. The state has its changes only if it is valid.
-    pub fn execute(&mut self, vm: &Vm, block: &CheckedBlock, limits: Limits) -> Result<Verdict> {
-        let invalid = |fault| Ok(Verdict::Invalid(fault));
-        let (receipts, transactions) = (block.receipts.len(), block.transactions.len());
-        if receipts != transactions {
-            return invalid(Fault::ReceiptCount { receipts, transactions });
-        }
-        // The receipts may lie, but then they differ from ours below.
-        if let Some(capacity) = block.usage().exceeded(&limits) {
-            return invalid(Fault::OverLimit(capacity));
-        }
+impl Proved<'_> {
+    /// Executes a block alone, and checks all of it. Only this can find a block invalid.
+    pub fn judge(&self, vm: &Vm, block: &CheckedBlock, limits: Limits) -> Result<Verdict> {
         let mut run = Run::new(vm, self, context(&block.header, &block.producer_data, limits));
-        for (position, (transaction, receipt)) in
-            block.transactions.iter().zip(&block.receipts).enumerate()
-        {
-            match run.apply(transaction)? {
-                Applied::Done(outcome) if outcome.receipt == *receipt => {}
-                Applied::Done(_) => return invalid(Fault::Receipt(position)),
-                Applied::BlockFull(capacity) => return invalid(Fault::OverLimit(capacity)),
-            }
+        if let Err(fault) = apply(&mut run, block, &limits, |ours, theirs| ours == *theirs)? {
+            return Ok(Verdict::Invalid(fault));
         }
-        let (values, committed) = (run.finish(), block.header.state_root);
-        match self.apply(values, Some(&committed))? {
-            found if found == committed => Ok(Verdict::Valid),
-            found => invalid(Fault::StateRoot { found, committed }),
+        let (found, committed) = (self.root_after(&run.finish())?, block.header.state_root);
+        Ok(match found == committed {
+            true => Verdict::Valid,
+            false => Verdict::Invalid(Fault::StateRoot { found, committed }),
+        })
+    }
+}
+
+impl Pending<'_> {
+    /// Executes the next block, and takes its changes unless it looks invalid. It reads no row of
+    /// the tree: the state root and the receipts' growth go into the effects as claims, which the
+    /// store checks before it commits them.
+    pub fn execute(&mut self, vm: &Vm, block: &CheckedBlock, limits: Limits) -> Result<bool> {
+        let context = context(&block.header, &block.producer_data, limits);
+        let (mut run, mut footprints) = (Run::unmeasured(vm, self, context), vec![]);
+        let applied = apply(&mut run, block, &limits, |ours, theirs| {
+            footprints.push(ours.growth.wrapping_sub(theirs.growth));
+            Receipt { growth: theirs.growth, ..ours } == *theirs
+        })?;
+        if applied.is_ok() {
+            let written = run.into_written();
+            self.push(written, block.header.state_root, &footprints);
+        }
+        Ok(applied.is_ok())
+    }
+}
+
+/// Runs a block's transactions. `agrees` compares each receipt of ours with the block's.
+fn apply(
+    run: &mut Run<'_>,
+    block: &CheckedBlock,
+    limits: &Limits,
+    mut agrees: impl FnMut(Receipt, &Receipt) -> bool,
+) -> Result<Result<(), Fault>> {
+    let (receipts, transactions) = (block.receipts.len(), block.transactions.len());
+    if receipts != transactions {
+        return Ok(Err(Fault::ReceiptCount { receipts, transactions }));
+    }
+    // The receipts may lie, but then they differ from ours below.
+    if let Some(capacity) = block.usage().exceeded(limits) {
+        return Ok(Err(Fault::OverLimit(capacity)));
+    }
+    for (position, (transaction, receipt)) in
+        block.transactions.iter().zip(&block.receipts).enumerate()
+    {
+        let ours = match run.apply(transaction)? {
+            Applied::Done(outcome) => outcome.receipt,
+            Applied::BlockFull(capacity) => return Ok(Err(Fault::OverLimit(capacity))),
+        };
+        if !agrees(ours, receipt) {
+            return Ok(Err(Fault::Receipt(position)));
         }
     }
+    Ok(Ok(()))
 }

@@ -10,7 +10,7 @@ use super::pool::Entry;
 use crate::error::Result;
 use crate::execute::Pending;
 use crate::programs::coin::{self, Order};
-use crate::protocol::{Action, EMPTY_BLOCK_BYTES, Limits, Transaction, TxId, encoded_len};
+use crate::protocol::{Action, EMPTY_BLOCK_BYTES, Hash, Limits, Transaction, TxId, encoded_len};
 use crate::query::next_context;
 use crate::store::{BlockKey, Place, Subject, View};
 use crate::vm::{Applied, BlockContext, Outcome, Run, Trap, status_name};
@@ -231,7 +231,7 @@ impl Mempool {
         entry: &Entry,
     ) -> Result<(Option<Outcome>, u64)> {
         let limits = context.limits;
-        let mut state = Pending::new(view, view.metadata.state_root, 0);
+        let mut state = Pending::new(view);
         let (mut spent, mut outcome) = (0u64, None);
         // Each runs as if in a block of its own, since they need not fit in one together.
         for Entry { transaction, .. } in earlier.iter().chain([entry]) {
@@ -246,8 +246,8 @@ impl Mempool {
                     .as_ref()
                     .map_or(limits.compute, |outcome| outcome.receipt.compute.max(coin::RESERVE)),
             );
-            let values = run.finish();
-            state.apply(values, None)?;
+            let written = run.into_written();
+            state.push(written, Hash::ZERO, &[]);
         }
         Ok((outcome, spent))
     }

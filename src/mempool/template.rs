@@ -6,7 +6,7 @@ use super::Mempool;
 use super::pool::{Entry, Rank};
 use crate::chain::Lineage;
 use crate::error::Result;
-use crate::execute::{Pending, context};
+use crate::execute::{Proved, context};
 use crate::programs::coin;
 use crate::protocol::{Block, Header, Limits, Transaction, Usage, encoded_len};
 use crate::store::View;
@@ -64,7 +64,7 @@ impl Mempool {
         };
         let (empty, limits) = self.empty_block(&view)?;
         // A damaged record must not make this node publish an invalid block.
-        let mut state = Pending::proving(&view, view.metadata.state_root);
+        let state = Proved::new(&view, view.metadata.state_root);
         let (vm, producer_data) = (self.setup.vm.clone(), empty.producer_data.clone());
         let run = Run::new(&vm, &state, context(&empty.header, &producer_data, limits));
         let mut draft = Draft {
@@ -79,8 +79,7 @@ impl Mempool {
         self.fill(&mut draft)?;
 
         let Draft { run, mut block, .. } = draft;
-        let values = run.finish();
-        block.header.state_root = state.apply(values, None)?;
+        block.header.state_root = state.root_after(&run.finish())?;
         block.commit_to_body();
         Ok(block)
     }

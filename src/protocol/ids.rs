@@ -1,5 +1,6 @@
 //! The 32-byte values of the protocol, each with a type of its own.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -8,16 +9,37 @@ use serde::{Deserialize, Serialize};
 
 use super::hash::{Domain, hash, hash_parts};
 
+/// The order of the bytes. In hashes the first word nearly always decides it, without a call.
+#[inline]
+fn compare(a: &[u8; 32], b: &[u8; 32]) -> Ordering {
+    let lead = |bytes: &[u8; 32]| bytes.first_chunk().map(|lead| u64::from_be_bytes(*lead));
+    lead(a).cmp(&lead(b)).then_with(|| a.cmp(b))
+}
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, std::hash::Hash)]
         #[derive(BorshSerialize, BorshDeserialize, Serialize, Deserialize)]
         #[serde(try_from = "String", into = "String")]
         pub struct $name(pub [u8; 32]);
 
         impl $name {
             pub const ZERO: Self = Self([0; 32]);
+        }
+
+        impl Ord for $name {
+            #[inline]
+            fn cmp(&self, other: &Self) -> Ordering {
+                compare(&self.0, &other.0)
+            }
+        }
+
+        impl PartialOrd for $name {
+            #[inline]
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                Some(self.cmp(other))
+            }
         }
 
         impl FromStr for $name {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Answer, Kind};
 use super::history::ReceiptJson;
 use crate::error::Result;
-use crate::execute::Pending;
+use crate::execute::Proved;
 use crate::protocol::{Action, Hex, Limits, Transaction};
 use crate::store::View;
 use crate::vm::{Applied, BlockContext, Run, Vm};
@@ -43,7 +43,7 @@ pub fn call(
 ) -> Answer<CallResult> {
     let context = next_context(view, time_ms)?;
     let limits = context.limits;
-    let state = Pending::proving(view, view.metadata.state_root);
+    let state = Proved::new(view, view.metadata.state_root);
     // The transactions' own limits bound the work, and they need not fit in one block together.
     let mut run = Run::new(
         vm,

@@ -7,7 +7,7 @@ use super::error::{Answer, Kind};
 use crate::error::Result;
 use crate::protocol::{Hash, RecordKey};
 use crate::store::{BlockKey, View};
-use crate::tree::{Position, Row, Rows, Tree};
+use crate::tree::Patched;
 use crate::vm::{Slice, State};
 
 /// One record as of a height.
@@ -51,7 +51,7 @@ impl<'a> Past<'a> {
     }
 
     /// The tree as it was, unless undoing the later blocks means more than `budget` changes.
-    pub fn tree(&self, mut budget: u64) -> Result<Option<PastTree<'a>>> {
+    pub fn tree(&self, mut budget: u64) -> Result<Option<Patched<'a>>> {
         let mut replaced = BTreeMap::new();
         for later in self.height + 1..=self.view.metadata.tip.height {
             self.view.replaced_digests(&self.view.canonical_at(later)?, |key, digest| {
@@ -65,14 +65,9 @@ impl<'a> Past<'a> {
                 return Ok(None);
             }
         }
-        let mut tree = Tree::new(self.view.metadata.state_root, 0);
-        tree.swap(self.view, &mut replaced.into_iter().collect::<Vec<_>>())?;
-        let changed = tree
-            .changed_rows()
-            .into_iter()
-            .map(|(position, row)| (position, row.cloned()))
-            .collect();
-        Ok(Some(PastTree { view: self.view, changed }))
+        let mut tree = Patched::new(self.view, self.view.metadata.state_root);
+        tree.apply(&replaced.into_iter().collect::<Vec<_>>())?;
+        Ok(Some(tree))
     }
 }
 
@@ -87,16 +82,5 @@ impl State for Past<'_> {
             Some(block) => Ok(self.view.replaced(block, key, range)?.flatten()),
             None => self.view.read(key, range),
         }
-    }
-}
-
-pub(super) struct PastTree<'a> {
-    view: &'a View,
-    changed: BTreeMap<Position, Option<Row>>,
-}
-
-impl Rows for PastTree<'_> {
-    fn row(&self, position: &Position) -> Result<Option<Row>> {
-        self.changed.get(position).map_or_else(|| self.view.row(position), |row| Ok(row.clone()))
     }
 }

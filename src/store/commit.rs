@@ -20,6 +20,10 @@ use crate::meters::timed;
 
 /// The most work that a crash may leave to be done again.
 const RECOVERY_BUDGET: Duration = Duration::from_secs(8);
+/// A step is large past this many changes, and one for every so many records. It then rewrites
+/// much of the file, and redb reuses none of the old pages before a forced commit.
+const LARGE_CHANGES: u64 = 16_384;
+const LARGE_SHARE: u64 = 256;
 
 /// Why a commit is forced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +33,7 @@ pub enum Reason {
     NewSegment,
     Interval,
     RecoveryBudget,
+    LargeStep,
     Opening,
     Operator,
     LowDisk,
@@ -45,6 +50,7 @@ impl Reason {
             Self::NewSegment => "new_segment",
             Self::Interval => "interval",
             Self::RecoveryBudget => "recovery_budget",
+            Self::LargeStep => "large_step",
             Self::Opening => "opening",
             Self::Operator => "operator",
             Self::LowDisk => "low_disk",
@@ -65,6 +71,8 @@ pub struct Forcing {
     pub unforced_commits: u64,
     /// How long the unforced steps took.
     pub unforced_work: Duration,
+    /// Of the latest step.
+    pub large_step: bool,
 }
 
 impl Forcing {
@@ -81,6 +89,7 @@ impl Forcing {
             _ if !self.committed => Some(Reason::FirstCommit),
             _ if now >= self.forced_at + interval => Some(Reason::Interval),
             _ if self.unforced_work >= RECOVERY_BUDGET => Some(Reason::RecoveryBudget),
+            _ if self.large_step => Some(Reason::LargeStep),
             _ => None,
         }
     }
@@ -115,8 +124,8 @@ impl Store {
         let cursor = indexed.min(step.unindexed.unwrap_or(indexed));
 
         let transaction = self.reader.engine.begin()?;
-        let metadata = match write::step(self, &transaction, step, cursor)? {
-            Ok(metadata) => metadata,
+        let (metadata, changes) = match write::step(self, &transaction, step, cursor)? {
+            Ok(written) => written,
             Err(unusable) => {
                 transaction.abort()?;
                 self.failed = false;
@@ -125,6 +134,8 @@ impl Store {
         };
         let now = self.dir.uptime();
         self.forcing.unforced_work += now.saturating_sub(began);
+        self.forcing.large_step =
+            changes as u64 > LARGE_CHANGES.max(metadata.records / LARGE_SHARE);
         let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
         timed(self.dir.meters().commits(reason.is_some()), || {
             transaction.commit(reason.is_some())

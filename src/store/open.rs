@@ -41,9 +41,14 @@ pub struct Options {
 }
 
 impl Options {
-    /// What a step may hold in memory.
+    /// What a step's changes may take in memory.
     pub fn step_bytes(&self) -> usize {
-        self.cache_bytes - self.page_cache_bytes()
+        self.cache_bytes - self.page_cache_bytes() - self.waiting_bytes()
+    }
+
+    /// What the values that a step replaces may take, while they wait to be written.
+    pub(super) fn waiting_bytes(&self) -> usize {
+        (self.cache_bytes / 8).min(1 << 30)
     }
 
     /// The smaller share: a long step sweeps more pages than any cache holds, and the system's own
@@ -88,6 +93,7 @@ impl Store {
         Table::ALL.into_iter().try_for_each(|table| tables.create(table))?;
         tables.insert(Table::Metadata, FORMAT_KEY, &FORMAT.to_le_bytes())?;
         tables.insert(Table::Metadata, CHAIN_ID_KEY, &genesis.chain_id.0)?;
+        tables.insert(Table::Metadata, STATE_KEY, &seal(STATE_KEY, &metadata))?;
         drop(tables);
         transaction.commit(false)?;
 
@@ -96,8 +102,12 @@ impl Store {
             Self::new(dir, options, Reader { engine: Arc::new(engine), blocks }, metadata);
         let row =
             HeaderRow { work: Work::of(&genesis.target), header: genesis, status: Status::Valid };
-        let executed =
-            Executed { blocks: vec![(key, limits)], effects, history: History::default() };
+        let executed = Executed {
+            blocks: vec![key],
+            limits: vec![limits],
+            effects,
+            history: History::default(),
+        };
         let step = Step {
             frames: [(key, SyncedFrame(GENESIS_FRAME))].into(),
             headers: [(key, row)].into(),

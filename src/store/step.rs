@@ -55,9 +55,12 @@ pub enum Action {
     Fill(Box<Fill>),
 }
 
-/// A run of blocks on top of the tip, executed and found valid.
+/// A run of blocks on top of the tip. They are valid if the claims in their effects hold.
+#[derive(Default)]
 pub struct Executed {
-    pub blocks: Vec<(BlockKey, Limits)>,
+    pub blocks: Vec<BlockKey>,
+    /// Those that each ran under.
+    pub limits: Vec<Limits>,
     pub effects: Effects,
     pub history: History,
 }
@@ -79,7 +82,7 @@ pub struct Fill {
     pub left: Fills,
 }
 
-/// A block's undo or redo data did not lead where it should. Nothing was committed.
+/// A block's effects, or its undo or redo data, did not lead where they should. Nothing was committed.
 #[derive(Debug)]
 pub struct Unusable {
     pub block: BlockKey,

@@ -56,12 +56,16 @@ impl<'a> ValueRow<'a> {
         decoded.ok_or_else(|| damaged(home.table, home.key, "is malformed"))
     }
 
-    pub fn encode(&self) -> Vec<u8> {
-        match *self {
-            Self::Whole(value) => [&[0], value].concat(),
-            Self::InParts { length } => [&[1], &u64::from(length).to_le_bytes()[..]].concat(),
-            Self::Absent => Self::ABSENT.into(),
-        }
+    /// Replaces `row` by this one's bytes.
+    pub fn encode(&self, row: &mut Vec<u8>) {
+        let (tag, rest) = match *self {
+            Self::Whole(value) => (0, value),
+            Self::InParts { length } => (1, &u64::from(length).to_le_bytes()[..]),
+            Self::Absent => (2, &[][..]),
+        };
+        row.clear();
+        row.push(tag);
+        row.extend_from_slice(rest);
     }
 
     pub fn length(&self) -> Option<u32> {
@@ -154,14 +158,19 @@ impl Home<'_> {
         Ok(())
     }
 
-    /// Moves the parts of `row` from here to `to`, one at a time, and returns their digest.
+    /// Removes the parts of `row` from here.
+    pub fn remove_parts(&self, tables: &mut Tables<'_>, row: ValueRow<'_>) -> Result<()> {
+        row.parts().try_for_each(|part| tables.remove(Table::ValueParts, &self.part_key(part)))
+    }
+
+    /// Moves the parts of `row` from here to `to`, one at a time. Returns their digest, if it has any.
     pub fn move_parts(
         &self,
         tables: &mut Tables<'_>,
         row: ValueRow<'_>,
         to: Home<'_>,
     ) -> Result<Option<Digest>> {
-        let ValueRow::InParts { length } = row else { return self.digest(tables, row) };
+        let ValueRow::InParts { length } = row else { return Ok(None) };
         let mut hasher = hasher(Domain::Value);
         for part in row.parts() {
             let bytes = self.part(tables, part, length, <[u8]>::to_vec)?;
@@ -171,26 +180,4 @@ impl Home<'_> {
         }
         Ok(Some(Digest { hash: hasher.finalize().into(), length }))
     }
-}
-
-/// Gives a record a new row, and moves the parts of its old value to `keep`. Returns the old row,
-/// for the caller to write there, and its length. The new value's parts are the caller's too.
-pub(super) fn displace(
-    tables: &mut Tables<'_>,
-    record: Home<'_>,
-    new: ValueRow<'_>,
-    keep: Home<'_>,
-) -> Result<(Vec<u8>, Option<u32>)> {
-    let new = new.length().map(|_| new.encode());
-    let Some(old) =
-        tables.swap(record.table, record.key, new.as_deref(), |old| old.map(<[u8]>::to_vec))?
-    else {
-        return Ok((ValueRow::ABSENT.into(), None));
-    };
-    let row = ValueRow::decode(record, &old)?;
-    if !row.parts().is_empty() {
-        record.move_parts(tables, row, keep)?;
-    }
-    let length = row.length();
-    Ok((old, length))
 }

@@ -13,12 +13,15 @@
 //! rows depend on the current records alone.
 
 mod hashing;
+mod memory;
 mod proof;
 mod row;
-mod update;
+mod sweep;
+mod timeline;
 mod walk;
 
+pub use memory::{Lookup, NoRows, Patched};
 pub use proof::{Proof, ProofError, ProofLeaf};
 pub use row::{BUCKET_LEAVES, Child, Digest, LEVELS, Leaf, Position, Row, Rows};
-pub use update::Tree;
+pub use sweep::{Swept, Update, sweep};
 pub use walk::walk;

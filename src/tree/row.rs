@@ -60,7 +60,7 @@ pub enum Row {
 
 /// A place in the tree: the first `depth` bits of `path`. Ordered by depth first, which keeps
 /// the few upper rows, that every block rewrites, together on few pages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     depth: u8,
     path: [u8; 32],

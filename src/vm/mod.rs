@@ -31,6 +31,7 @@ mod trap;
 pub use cache::Vm;
 pub use invoke::THREAD_STACK_BYTES;
 pub use machine::BlockContext;
+pub use overlay::{Written, footprint};
 pub use program::engine;
 pub use run::{Applied, Outcome, Run};
 pub use state::{Slice, State, Value};

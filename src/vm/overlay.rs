@@ -1,6 +1,5 @@
 //! The records that a block has touched, and the journal that takes changes back.
 
-use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -22,28 +21,46 @@ pub struct Overlay<'a> {
     journal: Vec<(usize, Record)>,
     /// The current transaction's growth.
     growth: i64,
+    /// The current transaction, counting from 0.
+    transaction: Option<u32>,
+    /// Whether a write first asks the state for the length that it replaces.
+    measuring: bool,
+}
+
+/// A record that a block wrote or deleted.
+pub struct Written {
+    pub key: RecordKey,
+    pub value: Option<Value>,
+    /// The transaction that replaced the state's value without knowing its length. Its growth is
+    /// too high by that value's [`footprint`].
+    pub unmeasured_by: Option<u32>,
+}
+
+/// What a record with a value of this length, or an absent one, counts for in G.
+pub fn footprint(length: Option<u64>) -> i64 {
+    length.map_or(0, |length| RECORD_OVERHEAD + length as i64)
 }
 
 enum Record {
+    /// As in the state, which has not been asked. It counts as absent until then.
+    Unmeasured,
     /// As in the state, where it has this length or is absent.
     Measured(Option<u64>),
     /// As in the state, where it has this value.
     Remembered(Value),
     /// Written or deleted by this block.
-    Changed(Option<Value>),
+    Changed { value: Option<Value>, unmeasured_by: Option<u32> },
 }
 
 impl Record {
     fn length(&self) -> Option<u64> {
         match self {
             Self::Measured(length) => *length,
-            Self::Remembered(value) | Self::Changed(Some(value)) => Some(value.len() as u64),
-            Self::Changed(None) => None,
+            Self::Remembered(value) | Self::Changed { value: Some(value), .. } => {
+                Some(value.len() as u64)
+            }
+            Self::Unmeasured | Self::Changed { value: None, .. } => None,
         }
-    }
-
-    fn footprint(&self) -> i64 {
-        self.length().map_or(0, |length| RECORD_OVERHEAD + length as i64)
     }
 }
 
@@ -56,9 +73,9 @@ impl Checkpoint {
 }
 
 impl<'a> Overlay<'a> {
-    pub fn new(state: &'a dyn State) -> Self {
-        let positions = HashMap::default();
-        Self { state, positions, records: Vec::new(), journal: Vec::new(), growth: 0 }
+    pub fn new(state: &'a dyn State, measuring: bool) -> Self {
+        let (positions, records, journal) = Default::default();
+        Self { state, positions, records, journal, growth: 0, transaction: None, measuring }
     }
 
     pub fn length(&mut self, key: &RecordKey) -> Result<Option<u64>> {
@@ -75,12 +92,12 @@ impl<'a> Overlay<'a> {
     ) -> Result<Option<u64>> {
         let position = self.positions.get(key).copied();
         match position.map(|position| &self.records[position].1) {
-            Some(Record::Remembered(value) | Record::Changed(Some(value))) => {
+            Some(Record::Remembered(value) | Record::Changed { value: Some(value), .. }) => {
                 take(clip(value, range));
                 return Ok(Some(value.len() as u64));
             }
-            Some(Record::Measured(None) | Record::Changed(None)) => return Ok(None),
-            Some(Record::Measured(Some(_))) | None => {}
+            Some(Record::Measured(None) | Record::Changed { value: None, .. }) => return Ok(None),
+            Some(Record::Unmeasured | Record::Measured(Some(_))) | None => {}
         }
         let record = match self.state.read(key, range)? {
             None => Record::Measured(None),
@@ -94,20 +111,20 @@ impl<'a> Overlay<'a> {
             }
         };
         let length = record.length();
-        match position {
-            Some(position) => self.records[position].1 = record,
-            None => {
-                self.positions.insert(*key, self.records.len());
-                self.records.push((*key, record));
-            }
-        }
+        let position = position.unwrap_or_else(|| self.position(key));
+        self.records[position].1 = record;
         Ok(length)
     }
 
     /// Writes a record, or deletes it.
     pub fn set(&mut self, key: &RecordKey, value: Option<Value>) -> Result<()> {
-        let position = self.measure(key)?;
-        let before = self.replace(position, Record::Changed(value));
+        let position = if self.measuring { self.measure(key)? } else { self.position(key) };
+        let unmeasured_by = match self.records[position].1 {
+            Record::Unmeasured => self.transaction,
+            Record::Changed { unmeasured_by, .. } => unmeasured_by,
+            Record::Measured(_) | Record::Remembered(_) => None,
+        };
+        let before = self.replace(position, Record::Changed { value, unmeasured_by });
         self.journal.push((position, before));
         Ok(())
     }
@@ -116,6 +133,7 @@ impl<'a> Overlay<'a> {
     pub fn begin_transaction(&mut self) {
         self.journal.clear();
         self.growth = 0;
+        self.transaction = Some(self.transaction.map_or(0, |last| last + 1));
     }
 
     pub fn growth(&self) -> i64 {
@@ -134,33 +152,34 @@ impl<'a> Overlay<'a> {
         }
     }
 
-    /// The final value of each changed record, by key.
-    pub fn into_changes(self) -> Vec<(RecordKey, Option<Value>)> {
-        let changed = self.records.into_iter().filter_map(|(key, record)| match record {
-            Record::Changed(value) => Some((key, value)),
-            Record::Measured(_) | Record::Remembered(_) => None,
-        });
-        let mut changes: Vec<_> = changed.collect();
-        // Keys are hashes, so comparing one word nearly always decides.
-        let prefix = |key: &RecordKey| key.0.first_chunk().copied().map(u64::from_be_bytes);
-        changes.sort_unstable_by(|(a, _), (b, _)| prefix(a).cmp(&prefix(b)).then_with(|| a.cmp(b)));
-        changes
+    /// The final value of each changed record.
+    pub fn into_written(self) -> Vec<Written> {
+        let written = |(key, record)| match record {
+            Record::Changed { value, unmeasured_by } => Some(Written { key, value, unmeasured_by }),
+            _ => None,
+        };
+        self.records.into_iter().filter_map(written).collect()
     }
 
-    /// A record's position, after asking the state for its length if it is new to this block.
+    fn position(&mut self, key: &RecordKey) -> usize {
+        *self.positions.entry(*key).or_insert_with(|| {
+            self.records.push((*key, Record::Unmeasured));
+            self.records.len() - 1
+        })
+    }
+
+    /// A record's position, after asking the state for its length if that is not known.
     fn measure(&mut self, key: &RecordKey) -> Result<usize> {
-        match self.positions.entry(*key) {
-            Entry::Occupied(entry) => Ok(*entry.get()),
-            Entry::Vacant(entry) => {
-                self.records.push((*key, Record::Measured(self.state.length(key)?)));
-                Ok(*entry.insert(self.records.len() - 1))
-            }
+        let position = self.position(key);
+        if let record @ Record::Unmeasured = &mut self.records[position].1 {
+            *record = Record::Measured(self.state.length(key)?);
         }
+        Ok(position)
     }
 
     fn replace(&mut self, position: usize, record: Record) -> Record {
         let slot = &mut self.records[position].1;
-        self.growth += record.footprint() - slot.footprint();
+        self.growth += footprint(record.length()) - footprint(slot.length());
         std::mem::replace(slot, record)
     }
 }

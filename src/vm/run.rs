@@ -5,7 +5,7 @@ use super::frame::Below;
 use super::invoke::{Request, invoke};
 use super::machine::{BlockContext, Machine};
 use super::meter::Meter;
-use super::overlay::{Checkpoint, Overlay};
+use super::overlay::{Checkpoint, Overlay, Written};
 use super::state::{State, Value};
 use super::trap::{Halt, status_name};
 use crate::error::Result;
@@ -43,11 +43,21 @@ pub struct Outcome {
 
 impl<'a> Run<'a> {
     pub fn new(vm: &'a Vm, state: &'a dyn State, context: BlockContext<'a>) -> Self {
+        Self::on(vm, Overlay::new(state, true), context)
+    }
+
+    /// As `new`, but a write does not ask the state for the length that it replaces. No program can
+    /// tell: only the receipts' growth differs, by what [`Written::unmeasured_by`] says.
+    pub fn unmeasured(vm: &'a Vm, state: &'a dyn State, context: BlockContext<'a>) -> Self {
+        Self::on(vm, Overlay::new(state, false), context)
+    }
+
+    fn on(vm: &'a Vm, overlay: Overlay<'a>, context: BlockContext<'a>) -> Self {
         let left = Room { compute: context.limits.compute, state: context.limits.state };
         let machine = Machine {
             vm,
             block: context,
-            overlay: Overlay::new(state),
+            overlay,
             compute_limit: 0,
             state_limit: 0,
             compute: Meter::compute(0, 0),
@@ -100,9 +110,17 @@ impl<'a> Run<'a> {
         self.left = self.left_before;
     }
 
-    /// The final value of each record written or deleted (`None`), sorted by key. Reverted changes
-    /// are left out, but a record may have ended where it began.
+    /// The final value of each record written or deleted. Reverted changes are left out, but a
+    /// record may have ended where it began.
+    pub fn into_written(self) -> Vec<Written> {
+        self.machine.overlay.into_written()
+    }
+
+    /// As `into_written`, sorted by key.
     pub fn finish(self) -> Vec<(RecordKey, Option<Value>)> {
-        self.machine.overlay.into_changes()
+        let mut values: Vec<_> =
+            self.into_written().into_iter().map(|written| (written.key, written.value)).collect();
+        values.sort_unstable_by_key(|(key, _)| *key);
+        values
     }
 }

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use ting::protocol::{Hash, RecordKey};
-use ting::tree::{self, Digest, Position, Proof, ProofError, Row, Rows, Tree};
+use ting::tree::{self, Digest, Lookup, Position, Proof, ProofError, Row, Rows, Swept, Update};
 
 use crate::codecs::seeded;
 use crate::forge::{Records, naive_root};
@@ -26,22 +26,73 @@ impl Rows for Stored {
 
 impl Stored {
     pub fn of(records: &Records) -> Self {
-        let (mut stored, mut tree) = (Self::default(), Tree::new(Hash::ZERO, 1));
-        let mut changes: Vec<_> =
+        let mut stored = Self::default();
+        let updates: Vec<_> =
             records.iter().map(|(key, value)| (*key, Some(Digest::of(value)))).collect();
-        tree.swap(&stored, &mut changes).unwrap();
-        stored.commit(&tree);
+        stored.sweep(&updates);
         stored
     }
 
-    fn commit(&mut self, tree: &Tree) {
-        self.root = tree.root();
-        for (position, row) in tree.changed_rows() {
+    fn sweep(&mut self, updates: &[impl Update]) -> Swept {
+        let mut written = BTreeMap::new();
+        let swept = tree::sweep(self, &self.root, true, updates, &mut |position, row| {
+            assert!(written.insert(position, row).is_none(), "a row is written twice");
+            Ok(())
+        })
+        .unwrap();
+        self.root = swept.root_after(u32::MAX);
+        for (position, row) in written {
             self.rows.remove(&position);
             if let Some(row) = row {
                 row.encode(self.rows.entry(position).or_default());
             }
         }
+        swept
+    }
+
+    /// Applies blocks in one sweep, and compares all that it gives with doing so naively.
+    fn check_step(&mut self, records: &mut Records, blocks: Vec<Block>) {
+        let (mut updates, mut roots) = (vec![], vec![]);
+        for (block, number) in blocks.into_iter().zip(0..) {
+            for (key, value) in block {
+                let digest = value.as_deref().map(Digest::of);
+                let replaced = match value {
+                    Some(value) => records.insert(key, value.into()),
+                    None => records.remove(&key),
+                };
+                let replaced = replaced.map(|value| value.len() as u32);
+                updates.push(Timed { key, block: number, digest, replaced });
+            }
+            roots.push(naive_root(records));
+        }
+        updates.sort_by_key(|update| (update.key, update.block));
+        let swept = self.sweep(&updates);
+        assert_eq!(swept.first_wrong_root(&roots), None);
+        assert!(swept.replaced.iter().eq(updates.iter().map(|update| &update.replaced)));
+        assert_eq!(self, &Stored::of(records));
+    }
+}
+
+type Block = BTreeMap<RecordKey, Option<Vec<u8>>>;
+
+struct Timed {
+    key: RecordKey,
+    block: u32,
+    digest: Option<Digest>,
+    replaced: Option<u32>,
+}
+
+impl Update for Timed {
+    fn key(&self) -> &RecordKey {
+        &self.key
+    }
+
+    fn block(&self) -> u32 {
+        self.block
+    }
+
+    fn digest(&self) -> Option<Digest> {
+        self.digest
     }
 }
 
@@ -56,7 +107,7 @@ fn key() -> impl Strategy<Value = RecordKey> {
 }
 
 /// Blocks that mostly write, and blocks that mostly delete.
-fn block() -> impl Strategy<Value = BTreeMap<RecordKey, Option<Vec<u8>>>> {
+fn block() -> impl Strategy<Value = Block> {
     prop::sample::select(&[0.05, 0.9][..]).prop_flat_map(|writes| {
         btree_map(key(), prop::option::weighted(writes, vec(0..2u8, 0..2)), 0..200)
     })
@@ -69,30 +120,14 @@ proptest! {
     fn roots_rows_and_proofs_depend_on_the_records_alone(steps in vec(vec(block(), 1..4), 1..5), probes in vec(key(), 20)) {
         let (mut stored, mut records) = (Stored::default(), Records::new());
         for step in steps {
-            let mut tree = Tree::proving(stored.root);
-            for block in step {
-                let mut changes: Vec<_> = block.iter().map(|(key, value)| (*key, value.as_deref().map(Digest::of))).collect();
-                let root_before = tree.root();
-                tree.swap(&stored, &mut changes).unwrap();
-                tree.swap(&stored, &mut changes).unwrap();
-                prop_assert_eq!(tree.root(), root_before);
-                tree.swap(&stored, &mut changes).unwrap();
-                for ((key, value), (_, previous)) in block.into_iter().zip(changes) {
-                    let replaced = match value {
-                        Some(value) => records.insert(key, value.into()),
-                        None => records.remove(&key),
-                    };
-                    prop_assert_eq!(previous, replaced.as_deref().map(Digest::of));
-                }
-                prop_assert_eq!(tree.root(), naive_root(&records));
-            }
-            stored.commit(&tree);
-            prop_assert_eq!(&stored, &Stored::of(&records));
+            stored.check_step(&mut records, step);
         }
         for key in probes {
             let (proof, value) = (Proof::read(&stored, &key).unwrap(), records.get(&key).map(|value| &value[..]));
             prop_assert_eq!(proof.verify(&stored.root, &key, value), Ok(()));
             prop_assert_eq!(proof.verify(&stored.root, &key, value.xor(Some(b"other"))), Err(ProofError::Value));
+
+            prop_assert_eq!(Lookup::new(&stored, stored.root).get(&key).unwrap(), value.map(Digest::of));
 
             let mut walked = vec![];
             tree::walk(&stored, &stored.root, &key, &mut |leaf| {
@@ -139,4 +174,22 @@ fn a_lone_record_cannot_be_proved_absent() {
         Proof { siblings: vec![stored.root], leaf: None }.verify(&stored.root, &key, None),
         Err(ProofError::Path)
     );
+}
+
+#[test]
+fn a_step_too_large_to_hash_at_once_gives_every_root() {
+    let (mut stored, mut records) = (Stored::default(), Records::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    // It grows from nothing, churns, and shrinks until all merges again.
+    for writes in [1.0, 0.5, 0.0] {
+        let mut change = |_| {
+            let mut key: [u8; 32] = blake3::hash(&rng.u16(..3_000).to_le_bytes()).into();
+            // Most keys share a subtree, so that one below the top is large too.
+            key[0] &= if key[1] < 200 { 0x0f } else { 0xff };
+            (RecordKey(key), (rng.f64() < writes).then(|| vec![rng.u8(..2); rng.usize(..3)]))
+        };
+        let blocks = (0..12).map(|_| (0..1_500).map(&mut change).collect()).collect();
+        stored.check_step(&mut records, blocks);
+    }
+    assert!(records.len() <= tree::BUCKET_LEAVES);
 }

@@ -103,8 +103,11 @@ impl Forge {
             LazyLock::new(|| Arc::new(Vm::new(64 << 20, Arc::default())));
         let (network, vm) = (Arc::new(Network::new(genesis).unwrap()), VM.clone());
         let (block, effects) = network.genesis_block(&vm).unwrap().unwrap();
-        let records =
-            effects.changes.into_iter().map(|change| (change.key, change.value.unwrap())).collect();
+        let records = effects
+            .changes
+            .into_iter()
+            .map(|change| (change.key, change.value().unwrap().into()))
+            .collect();
         let (id, work, limits) =
             (block.header.id(), Work::of(&block.header.target), network.genesis.limits);
         let made = Made {

@@ -44,6 +44,7 @@ impl Chain {
             held: Default::default(),
             unwritten: Step::default(),
             moving_from,
+            pace: Default::default(),
             suspect: None,
             faults: VecDeque::new(),
             deep: Default::default(),

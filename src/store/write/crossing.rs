@@ -1,54 +1,103 @@
-//! Disconnecting a block and connecting it again: one movement, in two directions.
+//! Disconnecting blocks and connecting them again: one movement, in two directions.
 //!
 //! ```text
 //! disconnect   block_redo    ◀── records ◀── block_changes
 //! redo         block_changes ◀── records ◀── block_redo
 //! ```
 
-use super::retention::{drop_changes, next_rows};
-use super::{connect, put, write_length, write_tree};
+use std::ops::ControlFlow;
+use std::sync::OnceLock;
+
+use arrayvec::ArrayVec;
+
+use super::retention::drop_changes;
+use super::state::Passage;
+use super::values::Source;
+use super::{connect, put};
 use crate::error::{Result, StorageError};
 use crate::protocol::RecordKey;
 use crate::store::commit::Store;
-use crate::store::engine::{Table, Tables};
-use crate::store::rows::{BlockKey, Metadata, damaged};
+use crate::store::engine::{Read, Table, Tables, Transaction};
+use crate::store::rows::{BlockKey, Metadata, concat, damaged};
 use crate::store::step::{Crossing, Unusable};
-use crate::store::value::{Home, ValueRow, displace};
+use crate::store::value::{Home, ValueRow};
 use crate::store::view::View;
-use crate::tree::Tree;
+use crate::tree::{Digest, Update};
 
+/// A value that is no longer than its hash is held instead of it.
+const HELD_BYTES: usize = 32;
+
+/// A row of undo or redo data, on its way to the records.
+struct Restored {
+    key: RecordKey,
+    block: u32,
+    value: Waiting,
+}
+
+enum Waiting {
+    Absent,
+    Held(ArrayVec<u8, HELD_BYTES>),
+    /// It stays in its row until it moves.
+    Stored(Box<Stored>),
+}
+
+struct Stored {
+    table: Table,
+    row_key: [u8; 72],
+    length: u32,
+    /// Set when it is read: with its row, or as its parts move.
+    digest: OnceLock<Digest>,
+}
+
+/// Crosses as many of the blocks as fit in a step's memory, and returns how many changes that took.
 pub(super) fn write(
     store: &Store,
-    tables: &mut Tables<'_>,
+    transaction: &Transaction,
     crossings: &[Crossing],
     undoing: bool,
     metadata: &mut Metadata,
-) -> Result<Result<(), Unusable>> {
-    // The tree's rows are written last, so until then the last commit has the right ones.
-    let view = store.reader.view()?;
-    let mut tree = Tree::new(metadata.state_root, store.options.helpers);
-    for Crossing { block, tip, state_root } in crossings {
-        let (from, to) = if undoing {
-            (Table::BlockChanges, Table::BlockRedo)
-        } else {
-            (Table::BlockRedo, Table::BlockChanges)
-        };
-        let mut moved =
-            move_values(tables, (&view, &mut tree), block, (from, to), &mut metadata.records);
-        if moved.is_ok() && tree.root() != *state_root {
-            let problem = format!(
-                "the rows of {block} in {} lead to another state root than {state_root}",
-                from.name()
-            );
-            moved = Err(StorageError::Damaged(problem));
+) -> Result<Result<usize, Unusable>> {
+    let (from, keep) = match undoing {
+        true => (Table::BlockChanges, Table::BlockRedo),
+        false => (Table::BlockRedo, Table::BlockChanges),
+    };
+    let blame = |block, error| match error {
+        cause @ StorageError::Damaged(_) => Ok(Err(Unusable { block, cause })),
+        error => Err(error),
+    };
+    let (view, mut blocks, mut changes) = (store.reader.view()?, vec![], vec![]);
+    let most_changes = store.options.step_bytes() / (size_of::<Restored>() + size_of::<Stored>());
+    for Crossing { block, .. } in crossings {
+        if let Err(error) = list(&view, from, (block, blocks.len() as u32), &mut changes) {
+            return blame(*block, error);
         }
-        match moved {
-            Err(cause @ StorageError::Damaged(_)) => {
-                return Ok(Err(Unusable { block: *block, cause }));
-            }
-            moved => moved?,
+        blocks.push(*block);
+        if changes.len() > most_changes {
+            break;
         }
+    }
+    let (crossings, blocks) = (&crossings[..blocks.len()], &blocks[..]);
+    changes.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(a.block.cmp(&b.block)));
+
+    let values_first = changes.iter().any(Restored::is_in_parts);
+    let passage = Passage { blocks, changes: &changes, keep, values_first };
+    let swept = match passage.write((store, &view), transaction, metadata, |_| Ok(())) {
+        Ok(swept) => swept,
+        // It may be any block's. What mends the first block's data mends that of the rest.
+        Err(error) => return blame(blocks[0], error),
+    };
+    let roots: Vec<_> = crossings.iter().map(|crossing| crossing.state_root).collect();
+    if let Some(wrong) = swept.first_wrong_root(&roots) {
+        let (block, table, root) = (blocks[wrong], from.name(), roots[wrong]);
+        let problem =
+            format!("the rows of {block} in {table} lead to another state root than {root}");
+        return blame(block, StorageError::Damaged(problem));
+    }
+
+    let tables = &mut transaction.tables();
+    for Crossing { block, tip, .. } in crossings {
         let key = block.to_bytes();
+        drop_changes(tables, from, &key, &key)?;
         if undoing {
             tables.remove(Table::Canonical, &block.height.to_be_bytes())?;
             put(tables, Table::SideBlocks, &key, &())?;
@@ -57,51 +106,104 @@ pub(super) fn write(
             tables.remove(Table::RedoBlocks, &key)?;
             connect(tables, [block].into_iter())?;
         }
-        (metadata.tip, metadata.state_root) = (*tip, *state_root);
-        if tree.memory_bytes() > store.options.step_bytes() {
-            break;
-        }
+        metadata.tip = *tip;
     }
-    write_tree(tables, &tree).map(Ok)
+    Ok(Ok(changes.len()))
 }
 
-/// Moves a block's values in `from` to the records, and those that they replace to `to`.
-fn move_values(
-    tables: &mut Tables<'_>,
-    (view, tree): (&View, &mut Tree),
-    block: &BlockKey,
-    (from, to): (Table, Table),
-    records: &mut u64,
+/// Adds a block's rows in `table` to `changes`, as those of the step's block `number`.
+fn list(
+    view: &View,
+    table: Table,
+    (block, number): (&BlockKey, u32),
+    changes: &mut Vec<Restored>,
 ) -> Result<()> {
-    let prefix = block.to_bytes();
-    let mut after = vec![];
-    loop {
-        let rows = next_rows(tables, from, &prefix, &mut after)?;
-        if rows.is_empty() {
-            return drop_changes(tables, from, &prefix, &prefix);
-        }
-        let mut digests = Vec::with_capacity(rows.len());
-        let mut kept = Vec::with_capacity(rows.len());
-        for (row_key, row) in &rows {
-            let key = row_key[prefix.len()..].try_into().ok().map(RecordKey);
-            let in_order = |key: &RecordKey| digests.last().is_none_or(|(last, _)| last < key);
-            let key = key.filter(in_order).ok_or_else(|| damaged(from, row_key, "is malformed"))?;
-            let (source, keep) =
-                (Home { table: from, key: row_key }, Home { table: to, key: row_key });
-            let record = Home { table: Table::Records, key: &key.0 };
+    let (prefix, mut last) = (block.to_bytes(), None);
+    view.snapshot.scan(table, &prefix, &[], |row_key, row| {
+        let key = row_key[prefix.len()..].try_into().ok().map(RecordKey);
+        let key = key.filter(|key| last.replace(*key) < Some(*key));
+        let key = key.ok_or_else(|| damaged(table, row_key, "is malformed"))?;
+        let stored = |length, digest| {
+            let row_key = concat(&[&prefix, &key.0]);
+            Waiting::Stored(Box::new(Stored { table, row_key, length, digest }))
+        };
+        let value = match ValueRow::decode(Home { table, key: row_key }, row)? {
+            ValueRow::Absent => Waiting::Absent,
+            ValueRow::Whole(value) => ArrayVec::try_from(value).map_or_else(
+                |_| stored(value.len() as u32, Digest::of(value).into()),
+                Waiting::Held,
+            ),
+            ValueRow::InParts { length } => stored(length, OnceLock::new()),
+        };
+        changes.push(Restored { key, block: number, value });
+        Ok(ControlFlow::Continue(()))
+    })
+}
 
-            let new = ValueRow::decode(source, row)?;
-            let (old, old_length) = displace(tables, record, new, keep)?;
-            digests.push((key, source.move_parts(tables, new, record)?));
-            write_length(tables, &key, old_length, new.length(), records)?;
-            // Only small rows wait to be written together: the others may be a MiB each.
-            if old.len() < 1024 {
-                kept.push((row_key, old))
-            } else {
-                tables.insert(to, row_key, &old)?
+impl Restored {
+    fn is_in_parts(&self) -> bool {
+        matches!(&self.value, Waiting::Stored(stored) if stored.digest.get().is_none())
+    }
+}
+
+impl Update for Restored {
+    fn key(&self) -> &RecordKey {
+        &self.key
+    }
+
+    fn block(&self) -> u32 {
+        self.block
+    }
+
+    fn digest(&self) -> Option<Digest> {
+        match &self.value {
+            Waiting::Absent => None,
+            Waiting::Held(value) => Some(Digest::of(value)),
+            Waiting::Stored(stored) => stored.digest.get().copied(),
+        }
+    }
+}
+
+impl Source for Restored {
+    const MAY_REPEAT: bool = false;
+
+    fn length(&self) -> Option<u32> {
+        match &self.value {
+            Waiting::Absent => None,
+            Waiting::Held(value) => Some(value.len() as u32),
+            Waiting::Stored(stored) => Some(stored.length),
+        }
+    }
+
+    fn row(&self, tables: &Tables<'_>, row: &mut Vec<u8>) -> Result<()> {
+        match &self.value {
+            Waiting::Absent => ValueRow::Absent.encode(row),
+            Waiting::Held(value) => ValueRow::Whole(value).encode(row),
+            Waiting::Stored(stored) => {
+                let Stored { table, row_key, .. } = &**stored;
+                let found = tables.get(*table, row_key, |found| {
+                    found.clone_into(row);
+                    Ok(())
+                })?;
+                found.ok_or_else(|| damaged(*table, row_key, "is missing"))?;
             }
         }
-        tables.insert_sorted(to, kept)?;
-        tree.swap(view, &mut digests)?;
+        Ok(())
+    }
+
+    fn place_parts(&self, tables: &mut Tables<'_>, home: Home<'_>) -> Result<()> {
+        if let Waiting::Stored(stored) = &self.value
+            && self.is_in_parts()
+        {
+            let from = Home { table: stored.table, key: &stored.row_key };
+            let digest =
+                from.move_parts(tables, ValueRow::InParts { length: stored.length }, home)?;
+            digest.into_iter().for_each(|digest| _ = stored.digest.set(digest));
+        }
+        Ok(())
+    }
+
+    fn repeats(&self, _: &Self) -> bool {
+        false
     }
 }

@@ -3,41 +3,45 @@
 mod crossing;
 mod executed;
 mod retention;
+mod state;
+mod values;
 
 use borsh::BorshSerialize;
 
 use super::blocks::Cursor;
 use super::commit::Store;
 use super::engine::{Table, Tables, Transaction};
-use super::rows::{BlockKey, Metadata, STATE_KEY, seal, seal_bytes};
+use super::rows::{BlockKey, Metadata, STATE_KEY, seal};
 use super::step::{Action, Step, Unusable};
 use super::view::sealed;
 use crate::error::Result;
-use crate::protocol::{BlockId, RecordKey};
-use crate::tree::Tree;
+use crate::protocol::BlockId;
 
-/// Writes a step, and returns the metadata that it leaves.
+/// Writes a step. Returns the metadata that it leaves, and how many changes it made to records.
 pub(super) fn step(
     store: &Store,
     transaction: &Transaction,
     step: &Step,
     cursor: Cursor,
-) -> Result<Result<Metadata, Unusable>> {
+) -> Result<Result<(Metadata, usize), Unusable>> {
     let mut metadata = Metadata { cursor, moving_from: step.moving_from, ..store.metadata.clone() };
     metadata.reorganization = step.reorganization.or(metadata.reorganization);
 
-    let mut tables = transaction.tables();
-    match &step.action {
-        Action::None => {}
+    let crossed = match &step.action {
         Action::Execute(executed) => executed::write(store, transaction, executed, &mut metadata)?,
         Action::Disconnect(blocks) | Action::Redo(blocks) => {
             let undoing = matches!(step.action, Action::Disconnect(_));
-            if let Err(unusable) =
-                crossing::write(store, &mut tables, blocks, undoing, &mut metadata)?
-            {
-                return Ok(Err(unusable));
-            }
+            crossing::write(store, transaction, blocks, undoing, &mut metadata)?
         }
+        _ => Ok(0),
+    };
+    let changes = match crossed {
+        Ok(changes) => changes,
+        Err(unusable) => return Ok(Err(unusable)),
+    };
+    let mut tables = transaction.tables();
+    match &step.action {
+        Action::None | Action::Execute(_) | Action::Disconnect(_) | Action::Redo(_) => {}
         Action::Settle { height } => metadata.settled_height = *height,
         Action::Prune { height } => {
             retention::prune(&mut tables, *height)?;
@@ -78,7 +82,7 @@ pub(super) fn step(
         marks.iter().try_for_each(|id| put(&mut tables, Table::OperatorMarks, &id.0, &()))?;
     }
     put(&mut tables, Table::Metadata, STATE_KEY, &metadata)?;
-    Ok(Ok(metadata))
+    Ok(Ok((metadata, changes)))
 }
 
 fn put(
@@ -133,39 +137,4 @@ fn connect<'a>(
         (block.height.to_be_bytes(), seal(&block.height.to_be_bytes(), &block.id))
     };
     tables.insert_sorted(Table::Canonical, blocks.map(row))
-}
-
-fn write_tree(tables: &mut Tables<'_>, tree: &Tree) -> Result<()> {
-    let mut bytes = vec![];
-    for (position, row) in tree.changed_rows() {
-        let key = position.to_key();
-        let row = row.map(|row| {
-            bytes.clear();
-            row.encode(&mut bytes);
-            seal_bytes(&key, &mut bytes);
-            &bytes[..]
-        });
-        tables.swap(Table::MerkleNodes, &key, row, |_| ())?;
-    }
-    Ok(())
-}
-
-/// Keeps `record_lengths` and the record count true. An overwrite of equal length touches neither.
-fn write_length(
-    tables: &mut Tables<'_>,
-    key: &RecordKey,
-    old: Option<u32>,
-    new: Option<u32>,
-    records: &mut u64,
-) -> Result<()> {
-    if old == new {
-        return Ok(());
-    }
-    *records = (*records + u64::from(new.is_some())).saturating_sub(old.is_some().into());
-    tables.swap(
-        Table::RecordLengths,
-        &key.0,
-        new.map(u32::to_le_bytes).as_ref().map(|row| &row[..]),
-        |_| (),
-    )
 }

@@ -12,7 +12,7 @@ use crate::store::view::{View, required};
 
 /// The next rows under `prefix`: about a part's worth, so that memory does not follow a block's
 /// size. `after` keeps the place between calls.
-pub(super) fn next_rows(
+fn next_rows(
     source: &impl Read,
     table: Table,
     prefix: &[u8],

@@ -1,0 +1,151 @@
+//! The step that executes blocks.
+
+use std::time::Duration;
+
+use super::Chain;
+use super::choice::Course;
+use super::pace::Load;
+use crate::error::{Result, StorageError};
+use crate::execute::{Fault, Pending, Proved, Verdict};
+use crate::protocol::CheckedBlock;
+use crate::store::{Action, BlockKey, Executed, HeaderRow, Status, View};
+
+const FAULTS_KEPT: usize = 32;
+
+/// Why a run of blocks ended before its budget did.
+enum Obstacle {
+    Unreadable(BlockKey),
+    Suspect(BlockKey),
+}
+
+impl Chain {
+    /// Executes as many of `blocks` as fit in one step, each on the one before, and commits them.
+    /// One that looks invalid becomes the suspect: a flipped bit in our own data looks the same.
+    pub(super) fn execute(
+        &mut self,
+        mut blocks: &[BlockKey],
+        course: &Course,
+        operator_waits: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let began = self.setup.dir.uptime();
+        let suspect_at = blocks.iter().position(|block| Some(*block) == self.suspect);
+        if let Some(at) = suspect_at {
+            blocks = &blocks[..at.max(1)];
+        }
+        let judged = suspect_at == Some(0);
+        if judged && let Some(Verdict::Invalid(fault)) = self.judge(&blocks[0])? {
+            self.fail(blocks[0], fault);
+            return self.commit(Action::None, began, None);
+        }
+        let (executed, load, mut obstacle) = self.run(blocks, |load| {
+            load.memory_bytes >= self.setup.settings.store.step_bytes()
+                || self.pace.is_full(self.setup.dir.uptime().saturating_sub(began), load)
+                || operator_waits()
+        })?;
+        if !executed.blocks.is_empty() {
+            let writing = self.setup.dir.uptime();
+            if let Some(suspect) = self.commit_executed(executed, course, began)? {
+                obstacle = Some(Obstacle::Suspect(suspect));
+            }
+            self.pace.wrote(&load, self.setup.dir.uptime().saturating_sub(writing));
+        }
+        match obstacle {
+            Some(Obstacle::Unreadable(block)) => self.forget_body(block),
+            Some(Obstacle::Suspect(block)) if judged => Err(StorageError::Damaged(format!(
+                "{block} is valid only while its reads are proved"
+            ))),
+            Some(Obstacle::Suspect(block)) => {
+                self.suspect = Some(block);
+                // Its frame is indexed whatever the verdict, and even if damage prevents one.
+                self.commit(Action::None, self.setup.dir.uptime(), None)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Executes blocks against the last commit until one is in the way or `enough` says so.
+    fn run(
+        &self,
+        blocks: &[BlockKey],
+        enough: impl Fn(&Load) -> bool,
+    ) -> Result<(Executed, Load, Option<Obstacle>)> {
+        let view = self.reader().view()?;
+        let (mut state, mut executed) = (Pending::new(&view), Executed::default());
+        let mut load = Load { changes: 0, memory_bytes: 0, records: view.metadata.records };
+        let mut obstacle = None;
+        for key in blocks {
+            let Some(block) = self.body(&view, key)? else {
+                obstacle = Some(Obstacle::Unreadable(*key));
+                break;
+            };
+            let limits = self.index.entry(key)?.limits;
+            match state.execute(&self.setup.vm, &block, limits) {
+                Ok(true) => {}
+                Ok(false) => {
+                    obstacle = Some(Obstacle::Suspect(*key));
+                    break;
+                }
+                // The block cut short has changed nothing, and those before it are worth keeping.
+                Err(StorageError::Interrupted) if !executed.blocks.is_empty() => break,
+                Err(error) => return Err(error),
+            }
+            executed.blocks.push(*key);
+            executed.limits.push(limits);
+            executed.history.add(&block);
+            load.changes = state.changes();
+            load.memory_bytes = state.memory_bytes() + executed.history.memory_bytes();
+            if enough(&load) {
+                break;
+            }
+        }
+        Ok((Executed { effects: state.into_effects(), ..executed }, load, obstacle))
+    }
+
+    /// Commits the blocks, or none of them: then it returns the first whose claims do not hold.
+    fn commit_executed(
+        &mut self,
+        executed: Executed,
+        course: &Course,
+        began: Duration,
+    ) -> Result<Option<BlockKey>> {
+        let (blocks, moving_from) = (executed.blocks.clone(), self.moving_from);
+        let headers = self.unwritten.headers.clone();
+        for block in &blocks {
+            let row = HeaderRow { status: Status::Valid, ..self.index.entry(block)?.row() };
+            self.unwritten.headers.insert(*block, row);
+        }
+        self.begin_move(false);
+        if blocks.last() == Some(&course.target) && course.deep_fork.is_none() {
+            // A move that only grew the tip has nothing to report, so it needs no step to end it.
+            self.moving_from.take_if(|origin| origin.left.is_none());
+        }
+        if let Err(unusable) = self.try_commit(Action::Execute(Box::new(executed)), began, None)? {
+            (self.unwritten.headers, self.moving_from) = (headers, moving_from);
+            return Ok(Some(unusable.block));
+        }
+        blocks.into_iter().try_for_each(|block| self.connected(block)).map(|()| None)
+    }
+
+    /// The verdict on a child of the tip, unless its frame no longer reads back.
+    fn judge(&mut self, key: &BlockKey) -> Result<Option<Verdict>> {
+        self.suspect = None;
+        let (view, limits) = (self.reader().view()?, self.index.entry(key)?.limits);
+        let state = Proved::new(&view, view.metadata.state_root);
+        self.body(&view, key)?.map(|block| state.judge(&self.setup.vm, &block, limits)).transpose()
+    }
+
+    fn body(&self, view: &View, key: &BlockKey) -> Result<Option<CheckedBlock>> {
+        let location = self.index.entry(key)?.location;
+        Ok(location.map(|at| view.blocks.block(key, &at)).transpose()?.flatten())
+    }
+
+    fn fail(&mut self, block: BlockKey, fault: Fault) {
+        log::warn!("{block} is invalid: {fault}");
+        self.index.update(&block, |entry| {
+            entry.status = Status::Failed;
+            self.unwritten.headers.insert(block, entry.row());
+        });
+        self.faults.truncate(FAULTS_KEPT - 1);
+        self.faults.push_front((block, fault));
+    }
+}

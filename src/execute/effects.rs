@@ -1,0 +1,115 @@
+//! What a run of blocks did to the state, and what they claim that only the tree can confirm.
+
+use std::num::NonZeroU32;
+
+use arrayvec::ArrayVec;
+
+use crate::protocol::{Hash, RecordKey};
+use crate::tree::{Digest, Swept, Update};
+use crate::vm::{Value, Written, footprint};
+
+/// Balances, counters and hashes are no longer than this, and so need no allocation.
+const SHORT_BYTES: usize = 32;
+
+/// A record that a block wrote or deleted. It may have ended where it began.
+pub struct Change {
+    pub key: RecordKey,
+    held: Held,
+    /// Which of the blocks it was, counting from 0.
+    pub block: u32,
+    /// The transaction, counting from 1 through all blocks, that replaced the value unmeasured.
+    unmeasured_by: Option<NonZeroU32>,
+}
+
+enum Held {
+    Absent,
+    Short(ArrayVec<u8, SHORT_BYTES>),
+    Long(Value),
+}
+
+impl Change {
+    /// The value that the block left.
+    pub fn value(&self) -> Option<&[u8]> {
+        match &self.held {
+            Held::Absent => None,
+            Held::Short(value) => Some(value),
+            Held::Long(value) => Some(value),
+        }
+    }
+}
+
+impl Update for Change {
+    fn key(&self) -> &RecordKey {
+        &self.key
+    }
+
+    fn block(&self) -> u32 {
+        self.block
+    }
+
+    fn digest(&self) -> Option<Digest> {
+        self.value().map(Digest::of)
+    }
+}
+
+#[derive(Default)]
+pub struct Effects {
+    /// By block until [`Self::sort`], and then by key and block.
+    pub changes: Vec<Change>,
+    /// The state root in each block's header.
+    pub roots: Vec<Hash>,
+    /// For each transaction, its block, and the footprint that the records which it replaced
+    /// unmeasured must have had, for the growth in its receipt to be right.
+    footprints: Vec<(u32, i64)>,
+    long_bytes: usize,
+}
+
+impl Effects {
+    /// Adds the next block: what it wrote, and the root and the footprints that it claims.
+    pub fn push(
+        &mut self,
+        written: impl IntoIterator<Item = Written>,
+        root: Hash,
+        footprints: &[i64],
+    ) {
+        const ALLOCATOR_BYTES: usize = 32;
+        let (block, before) = (self.roots.len() as u32, self.footprints.len() as u32);
+        for Written { key, value, unmeasured_by } in written {
+            let held = match value {
+                None => Held::Absent,
+                Some(value) => ArrayVec::try_from(&*value).map_or_else(
+                    |_| {
+                        self.long_bytes += value.len() + ALLOCATOR_BYTES;
+                        Held::Long(value.clone())
+                    },
+                    Held::Short,
+                ),
+            };
+            let unmeasured_by = unmeasured_by.and_then(|own| NonZeroU32::new(before + own + 1));
+            self.changes.push(Change { key, held, block, unmeasured_by });
+        }
+        self.roots.push(root);
+        self.footprints.extend(footprints.iter().map(|&footprint| (block, footprint)));
+    }
+
+    pub fn sort(&mut self) {
+        self.changes.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(a.block.cmp(&b.block)));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        size_of_val(&self.changes[..]) + size_of_val(&self.footprints[..]) + self.long_bytes
+    }
+
+    /// The first block with a receipt whose growth is wrong, given a sweep of the changes.
+    pub fn first_wrong_growth(&self, swept: &Swept) -> Option<usize> {
+        let mut found = vec![0; self.footprints.len() + 1];
+        for (change, length) in self.changes.iter().zip(&swept.replaced) {
+            found[change.unmeasured_by.map_or(0, NonZeroU32::get) as usize] +=
+                footprint(length.map(u64::from));
+        }
+        let mut claims = self.footprints.iter().zip(&found[1..]);
+        claims
+            .find(|((_, claimed), found)| claimed != *found)
+            .map(|((block, _), _)| *block as usize)
+    }
+}
