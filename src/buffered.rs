@@ -1,8 +1,14 @@
 //! A non-blocking socket with a buffer each way.
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read, Write};
 
 const READ_BYTES: usize = 64 << 10;
+
+thread_local! {
+    /// Zeroing a new one would take longer than most reads.
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
+}
 
 pub struct Buffered<S> {
     pub socket: S,
@@ -22,7 +28,10 @@ impl<S: Read + Write> Buffered<S> {
 
     /// Reads once, unless `input` has `limit` bytes already. True if anything came.
     pub fn fill(&mut self, limit: usize) -> io::Result<bool> {
-        let mut buffer = [0; READ_BYTES];
+        BUFFER.with_borrow_mut(|buffer| self.fill_through(buffer, limit))
+    }
+
+    fn fill_through(&mut self, buffer: &mut [u8], limit: usize) -> io::Result<bool> {
         let room = limit.saturating_sub(self.input.len()).min(READ_BYTES);
         while room > 0 && self.readable && !self.ended {
             match self.socket.read(&mut buffer[..room]) {

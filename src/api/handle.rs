@@ -12,7 +12,8 @@ use super::peers::Peers;
 use crate::chain::{Setup, Snapshot};
 use crate::error::StorageError;
 use crate::mempool::Pool;
-use crate::query::{self, Answer, Failure, Live, Status, Tally};
+use crate::protocol::Limits;
+use crate::query::{self, Answer, Failure, Live, Status};
 use crate::signal::{Bell, Published, Stop};
 use crate::store::Reader;
 
@@ -36,7 +37,7 @@ pub struct Shared {
     pub pool: Arc<RwLock<Pool>>,
     pub pool_changed: Bell,
     pub peers: Peers,
-    pub tally: Mutex<Tally>,
+    pub own_votes: Limits,
     /// Each session that is in the middle of an import holds a clone.
     pub imports: Arc<()>,
     pub replay_height: AtomicU64,
@@ -104,11 +105,8 @@ impl Api {
             };
             StorageError::Unreadable { block: format!("{first}{others}") }.to_string()
         });
-        let (chain, genesis) = (shared.chain.get(), &self.setup.network.genesis);
-        let tally = |view| shared.tally.lock().at(&view, genesis, chain.metadata.tip);
-        let votes = self.reader.view().and_then(tally).ok();
         let live = Live {
-            votes,
+            own_votes: shared.own_votes,
             running: shared.serving,
             uptime: self.setup.dir.uptime(),
             replay_height: shared.replay_height.load(Ordering::Relaxed),
@@ -116,7 +114,7 @@ impl Api {
             mempool: shared.pool.read().len() as u64,
             warnings: shared.damage.lock().iter().cloned().chain(unreadable).collect(),
         };
-        query::status(&self.setup.network, &chain, live)
+        query::status(&self.setup.network, &shared.chain.get(), live)
     }
 
     /// Whether the tip is within one block of the best header and, if peers are configured, one of

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::index::Index;
 use crate::error::Result;
 use crate::protocol::{
-    Ancestry, Genesis, Header, Limits, MEDIAN_SPAN, Work, epoch_limits, lower_median,
+    Ancestry, Ballots, Genesis, Header, Limits, MEDIAN_SPAN, Work, epoch_limits,
 };
 use crate::store::{BlockKey, Reader, View};
 
@@ -38,14 +38,14 @@ pub trait Lineage {
         let mut medians = [Limits::default(); 3];
         let mut block = *parent;
         for median in &mut medians {
-            let (ran_under, mut votes) = (self.limits_of(&block)?, vec![]);
+            let (ran_under, mut ballots) = (self.limits_of(&block)?, Ballots::default());
             for _ in 0..genesis.epoch_blocks {
                 block = self.with_header(&block, |header| {
-                    votes.push(header.votes);
+                    ballots.add(&header.votes);
                     BlockKey::parent_of(header)
                 })?;
             }
-            *median = lower_median(&votes, &ran_under);
+            *median = ballots.lower_median(&ran_under);
         }
         Ok(epoch_limits(&last, &genesis.limits, medians))
     }

@@ -26,6 +26,7 @@ mod plan;
 mod replay;
 mod settings;
 mod snapshot;
+mod tally;
 mod tidy;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -73,6 +74,7 @@ pub struct Chain {
     stepped: bool,
     recovery: Recovery,
     alarms: snapshot::Alarms,
+    tally: parking_lot::Mutex<tally::Tally>,
 }
 
 impl Chain {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deep::ReplayJob;
 use super::index::Class;
+use super::lineage::Known;
 use super::{Chain, Recovery};
 use crate::error::Result;
 use crate::execute::Fault;
@@ -18,6 +19,8 @@ pub struct Snapshot {
     pub metadata: Metadata,
     pub work: Work,
     pub limits: Limits,
+    /// Of the votes in up to three epochs, the tip's last. `None` if their headers cannot be read.
+    pub medians: Option<Vec<Limits>>,
     pub best_header: BlockKey,
     /// The best header is over a block ahead, on a branch that the tip is going to follow.
     pub behind: bool,
@@ -96,10 +99,13 @@ impl Chain {
                 .as_ref()
                 .map(|cause| format!("a better branch waits for a replay, which failed: {cause}")),
         ];
+        let (known, genesis) =
+            (Known::new(&self.index, self.reader()), &self.setup.network.genesis);
         Some(Snapshot {
             metadata: self.store.metadata().clone(),
             work: tip.work,
             limits: tip.limits,
+            medians: self.tally.lock().medians(&known, genesis, self.index.tip).ok(),
             best_header,
             behind: best_header.height > self.index.tip.height + 1
                 && self.is_eligible(&best_header),

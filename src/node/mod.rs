@@ -18,7 +18,7 @@ use crate::api::{Api, Peers, Roles, Shared};
 use crate::chain::{Chain, Opening};
 use crate::mempool::Mempool;
 use crate::miner::{self, Miner};
-use crate::query::Tally;
+
 use crate::signal::{Published, Stop};
 use crate::store::Store;
 
@@ -89,7 +89,7 @@ impl Node {
             pool: mempool.pool(),
             pool_changed: Default::default(),
             peers,
-            tally: Tally::new(config.votes.into()).into(),
+            own_votes: config.votes.into(),
             replay_height: Default::default(),
             damage: Default::default(),
             imports: Default::default(),

@@ -1,5 +1,6 @@
 //! The four capacities, and how votes move their limits.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Index, IndexMut};
 
@@ -103,19 +104,32 @@ impl Usage {
     }
 }
 
-/// The lower median of one epoch's votes, where a vote of 0 counts as the limit `ran_under`.
-pub fn lower_median(votes: &[Limits], ran_under: &Limits) -> Limits {
-    Limits::from_fn(|capacity| {
-        let counted = |vote: &Limits| match vote[capacity] {
-            0 => ran_under[capacity],
-            vote => vote,
-        };
-        let mut votes: Vec<u64> = votes.iter().map(counted).collect();
-        match votes.len() {
-            0 => ran_under[capacity],
-            count => *votes.select_nth_unstable((count - 1) / 2).1,
+/// One epoch's votes: for each capacity, how many blocks cast each.
+#[derive(Debug, Default)]
+pub struct Ballots([BTreeMap<u64, u64>; Capacity::ALL.len()]);
+
+impl Ballots {
+    pub fn add(&mut self, votes: &Limits) {
+        for capacity in Capacity::ALL {
+            *self.0[capacity as usize].entry(votes[capacity]).or_default() += 1;
         }
-    })
+    }
+
+    /// A vote of 0 counts as the limit that its block ran under.
+    pub fn lower_median(&self, ran_under: &Limits) -> Limits {
+        Limits::from_fn(|capacity| {
+            let (cast, kept) = (&self.0[capacity as usize], ran_under[capacity]);
+            let (mut below, middle) = (0, cast.values().sum::<u64>().saturating_sub(1) / 2);
+            let lower = cast.range(..kept).filter(|(vote, _)| **vote > 0);
+            let keeping = cast.get(&0).map(|count| (&kept, count));
+            let higher = cast.range(kept.max(1)..);
+            let median = lower.chain(keeping).chain(higher).find(|(_, count)| {
+                below += **count;
+                below > middle
+            });
+            median.map_or(kept, |(vote, _)| *vote)
+        })
+    }
 }
 
 /// One capacity's limit for a new epoch, from the medians of the three epochs before it.

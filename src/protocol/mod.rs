@@ -17,7 +17,7 @@ pub use genesis::{Genesis, GenesisError, GenesisProgram, PROTOCOL};
 pub use hash::{Domain, hash, hash_pairs, hash_parts, hasher, list_root};
 pub use header::{HEADER_BYTES, Header};
 pub use ids::{BlockId, ChainId, CodeHash, ContractId, Hash, RecordKey, Target, TxId};
-pub use limits::{Capacity, Limits, Usage, epoch_limits, lower_median, next_limit};
+pub use limits::{Ballots, Capacity, Limits, Usage, epoch_limits, next_limit};
 pub use rules::{
     Ancestry, HeaderError, MAX_CLOCK_LEAD_MS, MEDIAN_SPAN, check_clock, clears_margin,
 };

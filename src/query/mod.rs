@@ -21,4 +21,4 @@ pub use history::{
 pub use page::{List, Page};
 pub use records::{Record, RecordItem, RecordRead, record, record_part, records, whole_value};
 pub use status::{Durability, Live, Replaying, Status, status};
-pub use votes::{Tally, Voting};
+pub use votes::Voting;

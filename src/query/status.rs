@@ -61,7 +61,7 @@ pub struct Live {
     pub replay_height: u64,
     pub peers: u64,
     pub mempool: u64,
-    pub votes: Option<Voting>,
+    pub own_votes: Limits,
     /// About damage that readers found.
     pub warnings: Vec<String>,
 }
@@ -81,7 +81,7 @@ pub fn status(network: &Network, chain: &Snapshot, live: Live) -> Status {
         state_root: metadata.state_root,
         records: metadata.records,
         limits: chain.limits,
-        votes: live.votes,
+        votes: Voting::of(&network.genesis, chain, live.own_votes),
         best_header_height: chain.best_header.height,
         settled_height: metadata.settled_height,
         held_headers: chain.held_headers,

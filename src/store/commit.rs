@@ -137,14 +137,18 @@ impl Store {
         self.forcing.large_step =
             changes as u64 > LARGE_CHANGES.max(metadata.records / LARGE_SHARE);
         let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
-        timed(self.dir.meters().commits(reason.is_some()), || {
-            transaction.commit(reason.is_some())
+        let forced = reason.is_some();
+        timed(self.dir.meters().commits(forced), || match self.options.spills(changes) {
+            true => {
+                self.reader.engine.commit_spilled(transaction, forced, self.options.helpers > 0)
+            }
+            false => transaction.commit(forced),
         })?;
 
         self.forcing.committed = true;
         self.forcing.stored_a_block |= frames.is_some();
         self.forcing.unforced_commits += 1;
-        if reason.is_some() {
+        if forced {
             self.forcing = Forcing {
                 forced_at: now,
                 forced_height: metadata.tip.height,
@@ -157,7 +161,7 @@ impl Store {
         self.dir.note(|| Note {
             offset: Some(indexed.offset),
             block: Some(metadata.tip.id),
-            forced: Some(reason.is_some()),
+            forced: Some(forced),
             reason: reason.map(|reason| reason.name().into()),
             ..Note::on(Op::Commit, segment_name(indexed.file))
         });

@@ -87,27 +87,37 @@ impl History {
             + size_of_val(&self.topics[..])
     }
 
+    /// One table's keys, in order.
+    fn sorted(&self, table: Table) -> Vec<&[u8]> {
+        let mut keys: Vec<_> = match table {
+            Table::TransactionOccurrences => self.occurrences.iter().map(|key| &key[..]).collect(),
+            Table::ProgramEvents => self.events.iter().map(|key| &key[..]).collect(),
+            _ => self.topics.iter().map(|key| &key[..]).collect(),
+        };
+        keys.sort_unstable();
+        keys
+    }
+
     /// Each table's keys, in order.
     pub(super) fn keys(&self) -> impl Iterator<Item = (Table, Vec<&[u8]>)> {
-        fn sorted<const N: usize>(keys: &[[u8; N]]) -> Vec<&[u8]> {
-            let mut keys: Vec<_> = keys.iter().map(|key| &key[..]).collect();
-            keys.sort_unstable();
-            keys
-        }
-        let keys = [sorted(&self.occurrences), sorted(&self.events), sorted(&self.topics)];
-        Self::TABLES.into_iter().map(|(table, _)| table).zip(keys)
+        Self::TABLES.into_iter().map(|(table, _)| (table, self.sorted(table)))
     }
 
     pub(super) fn write(&self, tables: &mut Tables<'_>) -> Result<()> {
-        for (table, keys) in self.keys() {
-            if table == Table::TransactionOccurrences {
-                // Ids are scattered, so there are no runs for `insert_sorted` to find.
-                keys.into_iter().try_for_each(|key| tables.insert(table, key, &[]))?;
-            } else {
-                tables.insert_sorted(table, keys.into_iter().map(|key| (key, [])))?;
-            }
-        }
-        Ok(())
+        Self::TABLES.into_iter().try_for_each(|(table, _)| self.write_table(tables, table))
+    }
+
+    pub(super) fn write_table(&self, tables: &mut Tables<'_>, table: Table) -> Result<()> {
+        const RUN_ROWS: usize = 8;
+        // Only the rows of one subject are neighbours, and a short run of them is not worth a cursor.
+        let subject_bytes = if table == Table::ProgramEventTopics { 64 } else { 32 };
+        let keys = self.sorted(table);
+        keys.chunk_by(|a, b| a[..subject_bytes] == b[..subject_bytes]).try_for_each(|run| match run
+            .len()
+        {
+            ..RUN_ROWS => run.iter().try_for_each(|key| tables.insert(table, key, &[])),
+            _ => tables.insert_sorted(table, run.iter().map(|key| (key, []))),
+        })
     }
 
     pub(super) fn remove(&self, tables: &mut Tables<'_>) -> Result<()> {

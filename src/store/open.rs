@@ -51,6 +51,12 @@ impl Options {
         (self.cache_bytes / 8).min(1 << 30)
     }
 
+    /// Whether the pages that so many changes rewrite may be more than redb holds until a commit.
+    pub(super) fn spills(&self, changes: usize) -> bool {
+        const BYTES_PER_CHANGE: usize = 8 << 10;
+        changes * BYTES_PER_CHANGE > self.page_cache_bytes()
+    }
+
     /// The smaller share: a long step sweeps more pages than any cache holds, and the system's own
     /// cache is close behind this one.
     fn page_cache_bytes(&self) -> usize {
@@ -163,6 +169,18 @@ impl Store {
 
     pub fn reader(&self) -> &Reader {
         &self.reader
+    }
+
+    /// A reader that leaves nothing in the database's cache, for use before the first commit.
+    /// After that it is the usual one, since an unforced commit lives in that cache.
+    pub fn uncached_reader(&self) -> Result<Reader> {
+        const CACHE_BYTES: usize = 1 << 20;
+        if self.forcing.committed {
+            return Ok(self.reader.clone());
+        }
+        let backend = Backend::inspecting(self.dir.open(&self.options.file, Mode::Read)?)?;
+        let engine = Arc::new(Engine::open(backend, CACHE_BYTES, false)?);
+        Ok(Reader { engine, blocks: self.reader.blocks.clone() })
     }
 
     /// As of the last commit.

@@ -83,7 +83,7 @@ impl Position {
     }
 
     /// Whether enough bits are left to tell more records apart than a bucket holds.
-    pub(super) fn can_branch(&self) -> bool {
+    pub fn can_branch(&self) -> bool {
         self.depth() + LEVELS < 256
     }
 
@@ -92,6 +92,16 @@ impl Position {
         let byte = |index: usize| key.0.get(index).copied().unwrap_or(0);
         let window = u16::from_be_bytes([byte(self.depth() / 8), byte(self.depth() / 8 + 1)]);
         usize::from(window >> (16 - LEVELS - self.depth() % 8)) % FANOUT
+    }
+
+    /// The child of a branch here that `key` lies in.
+    pub fn toward(&self, key: &RecordKey) -> Self {
+        self.child(self.slot(key))
+    }
+
+    /// The lowest key that can lie here.
+    pub fn first_key(&self) -> RecordKey {
+        RecordKey(self.path)
     }
 
     pub fn child(&self, slot: usize) -> Self {

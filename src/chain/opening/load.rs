@@ -12,6 +12,9 @@ use crate::protocol::{Hash, Work};
 use crate::store::{BlockKey, HeaderRow, Reader, Status, Step, Store, Table, View};
 use crate::tree::{Position, Rows};
 
+/// The rows of more blocks than this are read past redb's cache, which would keep them for good.
+const CACHED_BLOCKS: u64 = 8_192;
+
 /// Unless `holds`, fails with the message.
 macro_rules! check {
     ($holds:expr, $($message:tt)*) => {
@@ -24,7 +27,9 @@ macro_rules! check {
 impl Chain {
     pub(in crate::chain) fn load(setup: Setup, store: Store) -> Result<Self> {
         let view = store.reader().view()?;
-        let mut index = load_canonical(&setup, &view)?;
+        let many = view.metadata.tip.height > view.metadata.settled_height + CACHED_BLOCKS;
+        let reader = if many { store.uncached_reader()? } else { store.reader().clone() };
+        let mut index = load_canonical(&setup, &reader.view()?)?;
         check_state(&view, index.entry(&index.tip)?)?;
         load_side(&setup, store.reader(), &view, &mut index)?;
         let moving_from = view.metadata.moving_from;
@@ -45,6 +50,7 @@ impl Chain {
             unwritten: Step::default(),
             moving_from,
             pace: Default::default(),
+            tally: Default::default(),
             suspect: None,
             faults: VecDeque::new(),
             deep: Default::default(),

@@ -96,7 +96,7 @@ pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
 }
 
 /// A worker's whole reply.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Answer {
     pub ok: bool,
     /// The status line, and the headers that are the client's business.

@@ -48,6 +48,9 @@ const LINGER_TIME: Duration = Duration::from_secs(2);
 /// How often deadlines are looked at.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
 
+/// The most clients that share one answer. Each gets a copy at once.
+const MAX_SHARING: usize = 16;
+
 const WAKER: Token = Token(usize::MAX);
 const LISTENER: Token = Token(usize::MAX - 1);
 const BOTH: Interest = Interest::READABLE.add(Interest::WRITABLE);
@@ -58,9 +61,9 @@ struct Worker {
     job: Option<Job>,
 }
 
-#[derive(Clone, Copy)]
 struct Job {
-    client: Token,
+    /// Several, if they were waiting with the same read.
+    clients: Vec<Token>,
     post: bool,
     /// The tip when the request was passed on.
     tip: BlockKey,
@@ -213,19 +216,26 @@ impl<'a> Gate<'a> {
     /// Gives whole requests to idle workers. A post may take long, so posts leave one worker free.
     fn assign(&mut self) -> io::Result<()> {
         while let Some(index) = self.workers.iter().position(|worker| worker.job.is_none()) {
-            let posting =
-                self.workers.iter().filter(|worker| worker.job.is_some_and(|job| job.post)).count();
+            let posting = self
+                .workers
+                .iter()
+                .filter(|worker| worker.job.as_ref().is_some_and(|job| job.post))
+                .count();
             let may_post = posting < (self.workers.len() - 1).max(1);
             let Some((lane, token)) = self.queue.pop(may_post) else { break };
             let Some(client) = self.clients.get_mut(&token) else { continue };
             let (worker, post) = (&mut self.workers[index], lane == Lane::Post);
             // A read is kept, in case it has to be asked again.
-            worker.stream.send(if post {
-                std::mem::take(&mut client.request)
-            } else {
-                client.request.clone()
-            });
-            worker.job = Some(Job { client: token, post, tip: self.tip });
+            let request =
+                if post { std::mem::take(&mut client.request) } else { client.request.clone() };
+            // All of them asked before the worker begins, so its answer is new enough for each.
+            let same = |other: &Token| {
+                !post && self.clients.get(other).is_some_and(|other| other.request == request)
+            };
+            let others = std::iter::from_fn(|| self.queue.pop_if(lane, same));
+            let clients = [token].into_iter().chain(others).take(MAX_SHARING).collect();
+            worker.job = Some(Job { clients, post, tip: self.tip });
+            worker.stream.send(request);
             worker.stream.flush()?;
         }
         Ok(())
@@ -245,16 +255,18 @@ impl<'a> Gate<'a> {
         };
         let Some(job) = worker.job.take() else { return Ok(()) };
         let (waits, missed_news) = (answer.wait_secs.is_some(), job.tip != self.tip);
-        self.drive(job.client, |client, now| {
-            client.answer(answer, now);
-            if missed_news && client.news() == Next::Ask {
-                Ok(Next::Ask)
-            } else {
-                client.advance(now)
+        for (answer, token) in std::iter::repeat_n(answer, job.clients.len()).zip(job.clients) {
+            self.drive(token, |client, now| {
+                client.answer(answer, now);
+                if missed_news && client.news() == Next::Ask {
+                    Ok(Next::Ask)
+                } else {
+                    client.advance(now)
+                }
+            });
+            if waits && self.clients.contains_key(&token) {
+                self.parked.insert(token);
             }
-        });
-        if waits && self.clients.contains_key(&job.client) {
-            self.parked.insert(job.client);
         }
         Ok(())
     }

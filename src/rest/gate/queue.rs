@@ -44,6 +44,11 @@ impl Queue {
         self.last = next.0;
         Some(next)
     }
+
+    /// The next client in a lane, if it is `wanted`.
+    pub fn pop_if(&mut self, lane: Lane, wanted: impl FnOnce(&Token) -> bool) -> Option<Token> {
+        self.lanes[lane as usize].pop_front_if(|client| wanted(client))
+    }
 }
 
 #[cfg(test)]

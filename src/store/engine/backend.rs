@@ -1,19 +1,21 @@
 //! redb's file, on our [`Disk`](crate::disk::Disk).
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
-use crate::disk::{Handle, Site};
+use super::file::DatabaseFile;
+use crate::disk::Handle;
 use crate::error::Result;
 
 const PAGE_BYTES: u64 = 4096;
 
 /// It offers redb no locks: the caller holds the file's own for as long as this lives.
 pub struct Backend {
-    file: Handle,
+    pub(super) file: Arc<DatabaseFile>,
     scratch: Option<Mutex<Scratch>>,
 }
 
@@ -27,14 +29,14 @@ struct Scratch {
 
 impl Backend {
     pub fn writing(file: Handle) -> Self {
-        Self { file, scratch: None }
+        Self { file: DatabaseFile::new(file), scratch: None }
     }
 
     /// A backend that never changes the file.
     pub fn inspecting(file: Handle) -> Result<Self> {
         let length = file.length()?;
         let scratch = Scratch { pages: BTreeMap::new(), length, file_bytes: length };
-        Ok(Self { file, scratch: Some(Mutex::new(scratch)) })
+        Ok(Self { file: DatabaseFile::new(file), scratch: Some(Mutex::new(scratch)) })
     }
 
     /// Runs `on_file`, or `on_scratch` if this is an inspection.
@@ -45,7 +47,7 @@ impl Backend {
         on_scratch: impl FnOnce(&mut Scratch, A) -> Result<T>,
     ) -> Result<T, BackendError> {
         let result = match &self.scratch {
-            None => on_file(&self.file, argument),
+            None => on_file(&self.file.handle, argument),
             Some(scratch) => on_scratch(&mut scratch.lock(), argument),
         };
         result.map_err(|error| BackendError::Io(io::Error::other(error)))
@@ -110,15 +112,15 @@ impl StorageBackend for Backend {
         self.either(
             out,
             |file, out| file.read_at(offset, out),
-            |scratch, out| scratch.read(&self.file, offset, out),
+            |scratch, out| scratch.read(&self.file.handle, offset, out),
         )
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
         self.either(
             (),
-            |file, ()| file.write_at(offset, bytes),
-            |scratch, ()| scratch.write(&self.file, offset, bytes),
+            |_, ()| self.file.write(offset, bytes),
+            |scratch, ()| scratch.write(&self.file.handle, offset, bytes),
         )
     }
 
@@ -132,12 +134,12 @@ impl StorageBackend for Backend {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.either((), |file, ()| file.sync(Site::Database), |_, ()| Ok(()))
+        self.either((), |_, ()| self.file.sync(), |_, ()| Ok(()))
     }
 }
 
 impl fmt::Debug for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.file.path().fmt(f)
+        self.file.handle.path().fmt(f)
     }
 }

@@ -2,22 +2,28 @@
 
 mod backend;
 mod fault;
+mod file;
 mod read;
 mod table;
 mod write;
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
 pub(super) use backend::Backend;
 pub use fault::set_panic_hook;
 use fault::{Guarded, guard};
+use file::DatabaseFile;
 pub(super) use read::{Flow, Read, Snapshot};
 use redb::{Database, ReadableDatabase, TableHandle};
 pub use table::{Table, TableSize};
 pub(super) use write::{Tables, Transaction};
 
 use crate::error::Result;
+use crate::parallel;
 
 /// An open database.
-pub(super) struct Engine(Guarded<Database>);
+pub(super) struct Engine(Guarded<Database>, Arc<DatabaseFile>);
 
 impl Engine {
     /// Opens the database in `backend`, or makes one if that is empty.
@@ -30,7 +36,8 @@ impl Engine {
                 log::warn!("scanning the whole database to repair it: {percent:.0}%");
             });
         }
-        guard(|| Ok(Self(Guarded::new(builder.create_with_backend(backend)?))))
+        let file = backend.file.clone();
+        guard(|| Ok(Self(Guarded::new(builder.create_with_backend(backend)?), file)))
     }
 
     /// The last commit.
@@ -46,6 +53,22 @@ impl Engine {
             transaction.set_quick_repair(true);
             Ok(Transaction(Guarded::new(transaction)))
         })
+    }
+
+    /// Commits a transaction whose pages have spilled into the file. If it is forced, a helper syncs
+    /// those meanwhile. That only shortens redb's own syncs, which follow it.
+    pub fn commit_spilled(
+        &self,
+        transaction: Transaction,
+        forced: bool,
+        helped: bool,
+    ) -> Result<()> {
+        let (file, early) = (&self.1, forced && helped);
+        file.expects_repeats.store(true, Ordering::Relaxed);
+        let sync = || if early { file.sync() } else { Ok(()) };
+        let outcomes = parallel::both(early, || Ok(transaction.commit(forced)), sync);
+        file.expects_repeats.store(false, Ordering::Relaxed);
+        outcomes.and_then(|(committed, ())| committed)
     }
 
     /// Those of our tables that the database lacks.

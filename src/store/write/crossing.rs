@@ -81,7 +81,7 @@ pub(super) fn write(
 
     let values_first = changes.iter().any(Restored::is_in_parts);
     let passage = Passage { blocks, changes: &changes, keep, values_first };
-    let swept = match passage.write((store, &view), transaction, metadata, |_| Ok(())) {
+    let swept = match passage.write((store, &view), transaction, metadata, &[]) {
         Ok(swept) => swept,
         // It may be any block's. What mends the first block's data mends that of the rest.
         Err(error) => return blame(blocks[0], error),

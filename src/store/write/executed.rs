@@ -1,12 +1,13 @@
 //! Writing a run of executed blocks, and checking what they claim of the tree.
 
-use super::state::Passage;
+use super::state::{Job, Passage};
 use super::values::Source;
 use super::{connect, put_by_block};
 use crate::error::{Result, StorageError};
 use crate::execute::Change;
 use crate::store::commit::Store;
 use crate::store::engine::{Table, Tables, Transaction};
+use crate::store::history::History;
 use crate::store::rows::Metadata;
 use crate::store::step::{Executed, Unusable};
 use crate::store::value::{Home, ValueRow};
@@ -19,11 +20,14 @@ pub(super) fn write(
 ) -> Result<Result<usize, Unusable>> {
     let changes = &effects.changes;
     let passage = Passage { blocks, changes, keep: Table::BlockChanges, values_first: false };
-    let swept = passage.write((store, &store.reader.view()?), transaction, metadata, |tables| {
-        history.write(tables)?;
+    let [occurrences, events, topics] = History::TABLES
+        .map(|(table, _)| move |tables: &mut Tables<'_>| history.write_table(tables, table));
+    let rows = |tables: &mut Tables<'_>| {
         put_by_block(tables, Table::BlockLimits, blocks.iter().zip(limits))?;
         connect(tables, blocks.iter())
-    })?;
+    };
+    let jobs: [Job<'_>; 4] = [&topics, &occurrences, &events, &rows];
+    let swept = passage.write((store, &store.reader.view()?), transaction, metadata, &jobs)?;
     let wrong = swept.first_wrong_root(&effects.roots).into_iter();
     if let Some(block) = wrong.chain(effects.first_wrong_growth(&swept)).min().map(|at| blocks[at])
     {

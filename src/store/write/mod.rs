@@ -1,5 +1,6 @@
 //! What a step does to the tables, inside its transaction.
 
+mod ahead;
 mod crossing;
 mod executed;
 mod retention;

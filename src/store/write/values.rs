@@ -1,5 +1,6 @@
 //! Writing each changed record once, and keeping for each block the values that it replaced.
 
+use super::ahead::ReadAhead;
 use super::state::Passage;
 use crate::error::Result;
 use crate::store::engine::{Table, Tables};
@@ -31,14 +32,17 @@ pub(super) trait Source: Update + Sync {
 /// record had. Replaced values take `waiting_bytes` of memory at most, whatever their size.
 pub(super) fn write_values<S: Source>(
     tables: &mut Tables<'_>,
+    ahead: &ReadAhead,
     passage: &Passage<'_, S>,
     waiting_bytes: usize,
 ) -> Result<Vec<Option<u32>>> {
     let mut kept = Kept { passage, waiting_bytes, bytes: vec![], rows: vec![] };
     let (mut lengths, mut new, mut old) = (vec![], vec![], vec![]);
+    let mut lane = ahead.lane(Table::Records, passage.changes.iter().map(S::key));
     for span in passage.by_record() {
         let (first, last) = (&span[0], &span[span.len() - 1]);
         let record = Home { table: Table::Records, key: &first.key().0 };
+        lane.reached(first.key());
         last.row(tables, &mut new)?;
         let present =
             tables.swap(record.table, record.key, last.length().map(|_| &new[..]), |row| {

@@ -1,0 +1,49 @@
+//! Writing and syncing the database's file.
+//!
+//! The pages of a large transaction spill from redb's cache into the file. To commit, redb reads
+//! each one back for its checksum, and writes it again unchanged. Those writes are left out here,
+//! so the disk can take the pages meanwhile, and takes them once.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::disk::{Handle, Site};
+use crate::error::{Result, StorageError};
+
+pub(super) struct DatabaseFile {
+    pub handle: Handle,
+    /// Set while a transaction whose pages have spilled commits.
+    pub expects_repeats: AtomicBool,
+    /// Held through each sync. The system reports a lost write to one sync only, so none may run
+    /// beside another, or succeed after one has failed.
+    sync_failed: Mutex<bool>,
+}
+
+impl DatabaseFile {
+    pub fn new(handle: Handle) -> Arc<Self> {
+        Arc::new(Self { handle, expects_repeats: false.into(), sync_failed: false.into() })
+    }
+
+    /// What reads back is on the disk or due at the next sync: after a failure nothing is
+    /// committed, and the next opening drops the page cache.
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        if self.expects_repeats.load(Ordering::Relaxed) {
+            let mut present = vec![0; bytes.len()];
+            self.handle.read_at(offset, &mut present)?;
+            if present == bytes {
+                return Ok(());
+            }
+        }
+        self.handle.write_at(offset, bytes)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        let mut failed = self.sync_failed.lock();
+        if *failed {
+            return Err(StorageError::Database("an earlier sync failed".into()));
+        }
+        self.handle.sync(Site::Database).inspect_err(|_| *failed = true)
+    }
+}
