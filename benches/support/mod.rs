@@ -24,6 +24,13 @@ pub fn sizes(default: &[u64]) -> Vec<u64> {
     if given.is_empty() { default.into() } else { given }
 }
 
+/// Runs the parts that the command line names, or all if it names none.
+pub fn run_named(parts: &[(&str, fn())]) {
+    let named = |name: &str| std::env::args().any(|argument| argument == name);
+    let all = !parts.iter().any(|(name, _)| named(name));
+    parts.iter().filter(|(name, _)| all || named(name)).for_each(|(_, run)| run());
+}
+
 /// A figure of `/proc/PID/status`: `VmRSS` is the resident memory now, and `VmHWM` its peak.
 pub fn memory_mib(process: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;

@@ -38,15 +38,12 @@ pub fn row(work: &str, figures: &str, (figure, unit): (f64, &str), target: Targe
 }
 
 fn main() {
-    let parts: [(_, fn()); 5] = [
+    println!("| Work | Measured | Figure | Target | |\n|---|---|---|---|---|");
+    support::run_named(&[
         ("state", state::run),
         ("empty", empty::run),
         ("coin", coin::run),
         ("memory", memory::run),
         ("status", status::run),
-    ];
-    let named = |name: &str| std::env::args().any(|argument| argument == name);
-    let all = !parts.iter().any(|(name, _)| named(name));
-    println!("| Work | Measured | Figure | Target | |\n|---|---|---|---|---|");
-    parts.iter().filter(|(name, _)| all || named(name)).for_each(|(_, run)| run());
+    ]);
 }

@@ -9,9 +9,10 @@ use crate::support::{cool, disk_mib, files, measure};
 use crate::workload::Batch;
 
 const PACKAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/rivals");
+const BUILD_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/rivals");
 
 pub fn build() {
-    let arguments = ["build", "--release", "--locked", "--target-dir", "target"];
+    let arguments = ["build", "--release", "--locked", "--target-dir", BUILD_DIR];
     measure(Command::new(env!("CARGO")).args(arguments).current_dir(PACKAGE));
 }
 
@@ -40,7 +41,7 @@ impl Rival {
     }
 
     pub fn run(&self, verb: &str, arguments: &[&str]) -> Run {
-        let mut command = Command::new(format!("{PACKAGE}/target/release/rivals"));
+        let mut command = Command::new(format!("{BUILD_DIR}/release/rivals"));
         let run = measure(command.args([self.name, verb]).arg(&self.home.dir).args(arguments));
         let report: Value = serde_json::from_str(&run.stdout).unwrap();
         let (seconds, root) = (report["seconds"].as_f64(), report["root"].as_str());

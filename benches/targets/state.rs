@@ -59,6 +59,9 @@ impl Contest {
         // The load is not measured. Its undo data would be as large as the state.
         let home = Home::dev();
         timed(home.configure(json!({ "undo_window": 1 })), &["import", &load.blocks]);
+        eventually("it is pruned", || {
+            (home.status()["undo_pruned"] == load.height - 1).then_some(())
+        });
         home.configure(json!({ "undo_window": DEFAULT_WINDOW }));
         let this = Self { records, home, nomt: Rival::load("nomt", &load, records) };
         this.import(&churn, Rival::load("qmdb", &load, records));

@@ -10,9 +10,12 @@ const DEEP_BLOCKS: u64 = 6;
 impl Chain {
     pub(super) fn disconnect(&mut self, blocks: Vec<Crossing>) -> Result<()> {
         self.begin_move(true);
-        if let Err(unusable) =
-            self.try_commit(Action::Disconnect(blocks.clone()), self.setup.dir.uptime(), None)?
-        {
+        if let Err(unusable) = self.try_commit(
+            Action::Disconnect(blocks.clone()),
+            self.setup.dir.uptime(),
+            None,
+            &|| false,
+        )? {
             return self.undo_is_damaged(unusable);
         }
         let reached = self.store.metadata().tip.height;
@@ -38,7 +41,9 @@ impl Chain {
             }
         }
         self.begin_move(false);
-        if let Err(unusable) = self.try_commit(Action::Redo(blocks.clone()), began, None)? {
+        if let Err(unusable) =
+            self.try_commit(Action::Redo(blocks.clone()), began, None, &|| false)?
+        {
             log::warn!("the redo data of {} is damaged, so it is executed again", unusable.block);
             self.redo.remove(&unusable.block);
             return self.commit(Action::DropRedo(unusable.block), began, None);

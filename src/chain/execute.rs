@@ -1,5 +1,6 @@
 //! The step that executes blocks.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::Chain;
@@ -8,9 +9,11 @@ use super::pace::Load;
 use crate::error::{Result, StorageError};
 use crate::execute::{Fault, Pending, Proved, Verdict};
 use crate::protocol::CheckedBlock;
-use crate::store::{Action, BlockKey, Executed, HeaderRow, Status, View};
+use crate::store::{Action, BlockKey, Executed, HeaderRow, Signal, Status, View};
 
 const FAULTS_KEPT: usize = 32;
+/// A step whose writing keeps an operator waiting for longer is given up, and done again later.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Why a run of blocks ended before its budget did.
 enum Obstacle {
@@ -25,7 +28,7 @@ impl Chain {
         &mut self,
         mut blocks: &[BlockKey],
         course: &Course,
-        operator_waits: &dyn Fn() -> bool,
+        operator_waits: Signal<'_>,
     ) -> Result<()> {
         let began = self.setup.dir.uptime();
         let suspect_at = blocks.iter().position(|block| Some(*block) == self.suspect);
@@ -43,11 +46,29 @@ impl Chain {
                 || operator_waits()
         })?;
         if !executed.blocks.is_empty() {
-            let writing = self.setup.dir.uptime();
-            if let Some(suspect) = self.commit_executed(executed, course, began)? {
-                obstacle = Some(Obstacle::Suspect(suspect));
+            let (dir, waiting_since) = (self.setup.dir.clone(), OnceLock::new());
+            let give_up = || {
+                operator_waits()
+                    && dir.uptime() >= *waiting_since.get_or_init(|| dir.uptime()) + PATIENCE
+            };
+            let (writing, count) = (dir.uptime(), executed.blocks.len());
+            // One block has to be written some time, however long that takes.
+            let give_up: Signal<'_> = if count > 1 { &give_up } else { &|| false };
+            match self.commit_executed(executed, course, began, give_up) {
+                Ok(suspect) => obstacle = suspect.map(Obstacle::Suspect).or(obstacle),
+                Err(StorageError::Interrupted) => {
+                    self.pace.gave_way();
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
             }
-            self.pace.wrote(&load, self.setup.dir.uptime().saturating_sub(writing));
+            let (executing, took) =
+                (writing.saturating_sub(began), dir.uptime().saturating_sub(writing));
+            self.pace.wrote(&load, took);
+            log::debug!(
+                "{count} blocks with {} changes: executed in {executing:.1?}, written in {took:.1?}",
+                load.changes
+            );
         }
         match obstacle {
             Some(Obstacle::Unreadable(block)) => self.forget_body(block),
@@ -70,7 +91,8 @@ impl Chain {
         enough: impl Fn(&Load) -> bool,
     ) -> Result<(Executed, Load, Option<Obstacle>)> {
         let view = self.reader().view()?;
-        let (mut state, mut executed) = (Pending::new(&view), Executed::default());
+        let mut state = Pending::new(&view, self.setup.settings.store.step_bytes());
+        let mut executed = Executed::default();
         let mut load = Load { changes: 0, memory_bytes: 0, records: view.metadata.records };
         let mut obstacle = None;
         for key in blocks {
@@ -107,6 +129,7 @@ impl Chain {
         executed: Executed,
         course: &Course,
         began: Duration,
+        give_up: Signal<'_>,
     ) -> Result<Option<BlockKey>> {
         let (blocks, moving_from) = (executed.blocks.clone(), self.moving_from);
         let headers = self.unwritten.headers.clone();
@@ -119,9 +142,10 @@ impl Chain {
             // A move that only grew the tip has nothing to report, so it needs no step to end it.
             self.moving_from.take_if(|origin| origin.left.is_none());
         }
-        if let Err(unusable) = self.try_commit(Action::Execute(Box::new(executed)), began, None)? {
+        let outcome = self.try_commit(Action::Execute(Box::new(executed)), began, None, give_up);
+        if !matches!(outcome, Ok(Ok(()))) {
             (self.unwritten.headers, self.moving_from) = (headers, moving_from);
-            return Ok(Some(unusable.block));
+            return Ok(outcome?.err().map(|unusable| unusable.block));
         }
         blocks.into_iter().try_for_each(|block| self.connected(block)).map(|()| None)
     }

@@ -46,7 +46,9 @@ pub use snapshot::{Snapshot, Tip, TipStatus};
 
 use crate::error::Result;
 use crate::execute::Fault;
-use crate::store::{Action, BlockKey, Metadata, Origin, Reader, Reason, Step, Store, Unusable};
+use crate::store::{
+    Action, BlockKey, Metadata, Origin, Reader, Reason, Signal, Step, Store, Unusable,
+};
 
 pub struct Chain {
     setup: Setup,
@@ -97,7 +99,7 @@ impl Chain {
     }
 
     /// Takes the next step, if there is one. `operator_waits` can end a long one early.
-    pub fn step(&mut self, operator_waits: &dyn Fn() -> bool) -> Result<bool> {
+    pub fn step(&mut self, operator_waits: Signal<'_>) -> Result<bool> {
         use plan::Plan;
 
         let began = self.setup.dir.uptime();
@@ -143,7 +145,7 @@ impl Chain {
     }
 
     fn commit(&mut self, action: Action, began: Duration, demanded: Option<Reason>) -> Result<()> {
-        self.try_commit(action, began, demanded)?.map_err(|unusable| unusable.cause)
+        self.try_commit(action, began, demanded, &|| false)?.map_err(|unusable| unusable.cause)
     }
 
     /// Commits `action` together with all that is unwritten.
@@ -152,10 +154,11 @@ impl Chain {
         action: Action,
         began: Duration,
         demanded: Option<Reason>,
+        give_up: Signal<'_>,
     ) -> Result<Result<(), Unusable>> {
         self.unwritten.action = action;
         self.unwritten.moving_from = self.moving_from;
-        let outcome = self.store.commit(&self.unwritten, began, demanded);
+        let outcome = self.store.commit(&self.unwritten, began, demanded, give_up);
         self.unwritten.action = Action::None;
         if let Ok(Ok(())) = outcome {
             self.unwritten = Step { unindexed: self.unwritten.unindexed, ..Step::default() };

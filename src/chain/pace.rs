@@ -2,18 +2,29 @@
 
 use std::time::Duration;
 
-/// A step aims to take this long in all. An operator's command, or a stop, may wait for it.
-const STEP_TIME: Duration = Duration::from_secs(4);
-/// What writing takes on a fast disk, until a step has been timed.
+/// Executing takes no longer than this, so that the tip is seen to move.
+const EXECUTION_TIME: Duration = Duration::from_millis(2_500);
+/// With its writing, a step aims to take no longer than this. On a large state the pages that a
+/// step touches hardly grow with its changes, so a long step is several times faster for each.
+pub(super) const LONG_STEP: Duration = Duration::from_secs(25);
+/// While the node opens, nobody is served until the step ends.
+pub(super) const OPENING_STEP: Duration = Duration::from_secs(4);
+
+/// What writing takes on a small server with a fast disk, until a step has been timed.
 const CHANGE_SECONDS: f64 = 1.5e-6;
-const PAGE_SECONDS: f64 = 20e-6;
-const BYTE_SECONDS: f64 = 4e-9;
-const RECORDS_IN_A_PAGE: f64 = 40.0;
+const REWRITTEN_RECORD_SECONDS: f64 = 1.2e-6;
+const BYTE_SECONDS: f64 = 2e-9;
 /// Shorter writes are mostly fixed costs, which say nothing about long ones.
 const TELLING_SECONDS: f64 = 0.02;
 
+const RECORDS_IN_A_PAGE: f64 = 38.0;
+/// The old pages stay until the commit, so the file has to hold both. From this many records on,
+/// a step rewrites no more than a share of them.
+const LARGE_STATE_RECORDS: f64 = 3e6;
+const MOST_REWRITTEN: f64 = 0.86;
+
 /// What a step has to write.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Load {
     pub changes: usize,
     pub memory_bytes: usize,
@@ -22,35 +33,80 @@ pub(super) struct Load {
 }
 
 impl Load {
+    /// The share of the state's pages that so many changes touch, if their keys are random.
+    fn rewritten(&self) -> f64 {
+        1.0 - (-(self.changes as f64) * RECORDS_IN_A_PAGE / (self.records as f64 + 1.0)).exp()
+    }
+
     fn seconds(&self) -> f64 {
-        let (changes, pages) = (self.changes as f64, self.records as f64 / RECORDS_IN_A_PAGE);
-        // Few changes each touch a page of their own, and many touch every page once.
-        let touched = changes * pages / (changes + pages + 1.0);
-        changes * CHANGE_SECONDS + touched * PAGE_SECONDS + self.memory_bytes as f64 * BYTE_SECONDS
+        self.changes as f64 * CHANGE_SECONDS
+            + self.rewritten() * self.records as f64 * REWRITTEN_RECORD_SECONDS
+            + self.memory_bytes as f64 * BYTE_SECONDS
     }
 }
 
 pub(super) struct Pace {
+    pub step_time: Duration,
     /// How many times longer than the estimate the last long write took.
     slowness: f64,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { slowness: 1.0 }
+        Self { step_time: LONG_STEP, slowness: 1.0 }
     }
 }
 
 impl Pace {
-    /// Whether a step that has run for `elapsed` should stop executing.
+    /// Whether a step that has executed for `elapsed` has enough.
     pub fn is_full(&self, elapsed: Duration, load: &Load) -> bool {
-        elapsed.as_secs_f64() + load.seconds() * self.slowness >= STEP_TIME.as_secs_f64()
+        elapsed >= EXECUTION_TIME
+            || elapsed.as_secs_f64() + load.seconds() * self.slowness
+                >= self.step_time.as_secs_f64()
+            || (load.records as f64 >= LARGE_STATE_RECORDS && load.rewritten() >= MOST_REWRITTEN)
     }
 
     pub fn wrote(&mut self, load: &Load, took: Duration) {
         if load.seconds() >= TELLING_SECONDS {
             // One lucky step must not make the next a very long one.
-            self.slowness = (took.as_secs_f64() / load.seconds()).max(self.slowness / 2.0).max(0.1);
+            self.set((took.as_secs_f64() / load.seconds()).max(self.slowness / 2.0));
         }
+    }
+
+    /// A step was given up for an operator, who may well have more to ask.
+    pub fn gave_way(&mut self) {
+        self.set(self.slowness * 2.0);
+    }
+
+    /// After a stall of any length, a step is still long enough to be timed.
+    fn set(&mut self, slowness: f64) {
+        self.slowness = slowness.clamp(0.1, 100.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn changes_in_a_step(pace: &Pace, records: u64) -> usize {
+        let load = |changes| Load { changes, memory_bytes: 0, records };
+        (0..).step_by(1_000).find(|&changes| pace.is_full(Duration::ZERO, &load(changes))).unwrap()
+    }
+
+    #[test]
+    fn steps_shrink_on_a_slow_disk_and_grow_again_on_a_fast_one() {
+        let (mut pace, records) = (Pace::default(), 100_000_000);
+        let first = changes_in_a_step(&pace, records);
+        let load = Load { changes: first, memory_bytes: 0, records };
+        pace.wrote(&load, 10 * LONG_STEP);
+        assert!(changes_in_a_step(&pace, records) < first / 9);
+        (0..4).for_each(|_| pace.wrote(&load, LONG_STEP / 2));
+        assert!(changes_in_a_step(&pace, records) > first);
+    }
+
+    #[test]
+    fn a_step_leaves_some_of_a_large_state_alone() {
+        assert_eq!(changes_in_a_step(&Pace::default(), 10_000_000), 518_000);
+        assert!(changes_in_a_step(&Pace::default(), 1_000_000) > 10_000_000);
     }
 }

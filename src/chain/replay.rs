@@ -8,7 +8,7 @@ use super::settings::{Retention, Setup};
 use super::{Chain, opening};
 use crate::disk::Dir;
 use crate::error::{Result, StorageError};
-use crate::store::{Reader, Store};
+use crate::store::{Reader, Signal, Store};
 
 const FILE_PREFIX: &str = "replay-";
 
@@ -86,7 +86,7 @@ impl Replay {
     }
 
     /// Takes one step. True once there are no more.
-    pub fn advance(&mut self, cancelled: &dyn Fn() -> bool) -> Result<bool> {
+    pub fn advance(&mut self, cancelled: Signal<'_>) -> Result<bool> {
         self.chain.setup.check_room("a replay", 0)?;
         while self.fed < self.job.top.height && self.chain.wants_blocks() && !cancelled() {
             self.feed(self.fed + 1)?;

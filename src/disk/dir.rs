@@ -203,6 +203,10 @@ impl Handle {
         self.file.read_at(offset, buffer).map_err(StorageError::io("read", &self.path))
     }
 
+    pub fn will_read(&self, offset: u64, length: u64) {
+        self.file.will_read(offset, length)
+    }
+
     /// The whole file, refused unread if it is longer than `max_bytes`.
     pub fn read_all(&self, max_bytes: u64) -> Result<Vec<u8>> {
         let length = self.length()?;

@@ -93,6 +93,8 @@ pub trait File: Send + Sync {
     fn sync(&self, site: Site) -> io::Result<()>;
     /// Makes later reads come from the disk instead of the page cache.
     fn drop_cache(&self) -> io::Result<()>;
+    /// Hints that these bytes are about to be read.
+    fn will_read(&self, _offset: u64, _length: u64) {}
     /// Takes the exclusive lock until the file is closed. False if another holds it.
     fn try_lock(&self) -> io::Result<bool>;
 }

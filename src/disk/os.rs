@@ -94,6 +94,10 @@ impl File for fs::File {
         Ok(rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed)?)
     }
 
+    fn will_read(&self, offset: u64, length: u64) {
+        _ = rustix::fs::fadvise(self, offset, length.try_into().ok(), rustix::fs::Advice::WillNeed);
+    }
+
     fn try_lock(&self) -> io::Result<bool> {
         match fs::File::try_lock(self) {
             Ok(()) => Ok(true),

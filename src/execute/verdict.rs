@@ -54,16 +54,26 @@ impl Pending<'_> {
     /// store checks before it commits them.
     pub fn execute(&mut self, vm: &Vm, block: &CheckedBlock, limits: Limits) -> Result<bool> {
         let context = context(&block.header, &block.producer_data, limits);
-        let (mut run, mut footprints) = (Run::unmeasured(vm, self, context), vec![]);
-        let applied = apply(&mut run, block, &limits, |ours, theirs| {
-            footprints.push(ours.growth.wrapping_sub(theirs.growth));
-            Receipt { growth: theirs.growth, ..ours } == *theirs
-        })?;
-        if applied.is_ok() {
-            let written = run.into_written();
-            self.push(written, block.header.state_root, &footprints);
+        // A bad signature usually makes its transaction trap. One that does not costs a second run.
+        let mut assuming = block.receipts.iter().all(|receipt| receipt.status == 0);
+        loop {
+            let (mut run, mut footprints) = (Run::unmeasured(vm, self, context), vec![]);
+            if std::mem::take(&mut assuming) {
+                run.assume_signatures();
+            }
+            let applied = apply(&mut run, block, &limits, |ours, theirs| {
+                footprints.push(ours.growth.wrapping_sub(theirs.growth));
+                Receipt { growth: theirs.growth, ..ours } == *theirs
+            })?;
+            if !run.confirm_signatures() {
+                continue;
+            }
+            if applied.is_ok() {
+                let written = run.into_written();
+                self.push(written, block.header.state_root, &footprints);
+            }
+            return Ok(applied.is_ok());
         }
-        Ok(applied.is_ok())
     }
 }
 

@@ -231,7 +231,7 @@ impl Mempool {
         entry: &Entry,
     ) -> Result<(Option<Outcome>, u64)> {
         let limits = context.limits;
-        let mut state = Pending::new(view);
+        let mut state = Pending::new(view, 0);
         let (mut spent, mut outcome) = (0u64, None);
         // Each runs as if in a block of its own, since they need not fit in one together.
         for Entry { transaction, .. } in earlier.iter().chain([entry]) {

@@ -100,6 +100,8 @@ pub(super) fn run(
 impl Loop<'_> {
     fn turn(&mut self) -> Result<()> {
         let queues = self.queues;
+        let stop = &self.shared.stop;
+        let is_called = || !queues.commands.is_empty() || stop.is_requested();
         let importing = Arc::strong_count(&self.shared.imports) > 1;
         self.chain.expect_frames(importing);
         if self.chain.setup().dir.uptime() >= self.disk_checked_at + TICK {
@@ -127,7 +129,7 @@ impl Loop<'_> {
             self.sleep(TICK);
         } else if self.awaits_batch() && (importing || self.chain.lacks_bodies()) {
             self.sleep(BATCH_POLL);
-        } else if self.holding || !self.chain.step(&|| !queues.commands.is_empty())? {
+        } else if self.holding || !self.chain.step(&is_called)? {
             self.publish();
             self.rest()?;
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::blocks::{Cursor, segment_name};
 use super::open::Options;
 use super::rows::Metadata;
-use super::step::{Step, Unusable};
+use super::step::{Signal, Step, Unusable};
 use super::view::Reader;
 use super::write;
 use crate::disk::{Dir, Note, Op};
@@ -109,12 +109,14 @@ pub struct Store {
 
 impl Store {
     /// Carries out a step in one transaction. `began` is when the work on it began, and
-    /// `demanded` a reason of the caller's to force it.
+    /// `demanded` a reason of the caller's to force it. If `give_up` says so while executed blocks
+    /// are written, the error is `Interrupted`, and the store is as it was.
     pub fn commit(
         &mut self,
         step: &Step,
         began: Duration,
         demanded: Option<Reason>,
+        give_up: Signal<'_>,
     ) -> Result<Result<(), Unusable>> {
         if std::mem::replace(&mut self.failed, true) {
             return Err(StorageError::Database("an earlier commit failed".into()));
@@ -124,13 +126,14 @@ impl Store {
         let cursor = indexed.min(step.unindexed.unwrap_or(indexed));
 
         let transaction = self.reader.engine.begin()?;
-        let (metadata, changes) = match write::step(self, &transaction, step, cursor)? {
-            Ok(written) => written,
-            Err(unusable) => {
+        let (metadata, changes) = match write::step(self, &transaction, step, cursor, give_up) {
+            Ok(Ok(written)) => written,
+            unwritten @ (Ok(Err(_)) | Err(StorageError::Interrupted)) => {
                 transaction.abort()?;
                 self.failed = false;
-                return Ok(Err(unusable));
+                return unwritten.map(|unusable| unusable.map(drop));
             }
+            Err(error) => return Err(error),
         };
         let now = self.dir.uptime();
         self.forcing.unforced_work += now.saturating_sub(began);

@@ -26,6 +26,6 @@ pub use engine::{Table, TableSize, set_panic_hook};
 pub use history::{History, Place, Subject};
 pub use open::{DATABASE_FILE, FORMAT, Options};
 pub use rows::{BlockKey, Fills, HeaderRow, Metadata, Origin, Reorganization, Status};
-pub use step::{Action, Crossing, Executed, Fill, Step, Unusable};
+pub use step::{Action, Crossing, Executed, Fill, Signal, Step, Unusable};
 pub use value::PART_BYTES;
 pub use view::{Reader, View};

@@ -41,14 +41,15 @@ pub struct Options {
 }
 
 impl Options {
-    /// What a step's changes may take in memory.
+    /// What a step's changes may take in memory. A sixteenth of the whole is left for the lists
+    /// of pages that redb keeps outside its cache.
     pub fn step_bytes(&self) -> usize {
-        self.cache_bytes - self.page_cache_bytes() - self.waiting_bytes()
+        self.cache_bytes / 2
     }
 
     /// What the values that a step replaces may take, while they wait to be written.
     pub(super) fn waiting_bytes(&self) -> usize {
-        (self.cache_bytes / 8).min(1 << 30)
+        (self.cache_bytes / 16).min(1 << 30)
     }
 
     /// Whether the pages that so many changes rewrite may be more than redb holds until a commit.
@@ -57,10 +58,8 @@ impl Options {
         changes * BYTES_PER_CHANGE > self.page_cache_bytes()
     }
 
-    /// The smaller share: a long step sweeps more pages than any cache holds, and the system's own
-    /// cache is close behind this one.
     fn page_cache_bytes(&self) -> usize {
-        self.cache_bytes / 4
+        self.cache_bytes / 8 * 3
     }
 }
 
@@ -121,11 +120,11 @@ impl Store {
             ..Step::default()
         };
         store
-            .commit(&step, dir.uptime(), Some(Reason::Opening))?
+            .commit(&step, dir.uptime(), Some(Reason::Opening), &|| false)?
             .map_err(|unusable| unusable.cause)?;
         // Genesis is never disconnected, so what it replaced is not kept.
         let prune = Step { action: Action::Prune { height: 0 }, ..Step::default() };
-        store.commit(&prune, dir.uptime(), None)?.map_err(|unusable| unusable.cause)?;
+        store.commit(&prune, dir.uptime(), None, &|| false)?.map_err(|unusable| unusable.cause)?;
         store.close()?;
         dir.rename(beside, &options.file)
     }

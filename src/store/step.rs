@@ -10,6 +10,9 @@ use crate::error::StorageError;
 use crate::execute::Effects;
 use crate::protocol::{BlockId, Hash, Limits};
 
+/// Asked often during a long step, from any of its threads.
+pub type Signal<'a> = &'a (dyn Fn() -> bool + Sync);
+
 #[derive(Default)]
 pub struct Step {
     /// Frames to index. One of a block that is stored already takes its old frame's place.

@@ -3,7 +3,7 @@
 //! Each checks its pointers, then charges state accesses, then compute, and only then works.
 //! That order decides which trap a receipt records, so it is consensus.
 
-use ed25519_zebra::{Signature, VerificationKey};
+use ed25519_zebra::Signature;
 
 use super::costs;
 use super::frame::{Frame, Memory, host_call, pause};
@@ -206,8 +206,6 @@ pub fn ed25519_verify(
         let signature = Signature::from_bytes(&memory.array(signature)?);
         let message = memory.bytes(message, length)?;
         frame.charge(costs::SIGNATURE + u64::from(length) * costs::HASHED_BYTE)?;
-        let verdict =
-            VerificationKey::try_from(key).and_then(|key| key.verify(&signature, message));
-        Ok(verdict.is_ok().into())
+        Ok(frame.machine.signatures.verify(key, signature, message).into())
     })
 }

@@ -8,6 +8,7 @@ use super::costs;
 use super::meter::Meter;
 use super::overlay::Overlay;
 use super::program::Program;
+use super::signatures::Signatures;
 use super::trap::{Halt, Trap};
 use crate::error::StorageError;
 use crate::protocol::{ChainId, CodeHash, ContractId, Event, Hash, Limits, RecordKey};
@@ -26,6 +27,7 @@ pub(super) struct Machine<'a> {
     pub vm: &'a Vm,
     pub block: BlockContext<'a>,
     pub overlay: Overlay<'a>,
+    pub signatures: Signatures,
     pub compute_limit: u64,
     pub state_limit: u64,
     pub compute: Meter,

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! state  trap  costs  bounds  abi     the vocabulary and the numbers
-//! meter  overlay                      what a block's transactions charge and change
+//! meter  overlay  signatures          what a block's transactions charge, change and check
 //! body  instrument  program  cache    a module's way from bytes to something that can run
 //! machine                             what one transaction's calls share
 //! frame  host  invoke                 one running program, and calls between programs
@@ -25,6 +25,7 @@ mod meter;
 mod overlay;
 mod program;
 mod run;
+mod signatures;
 mod state;
 mod trap;
 

@@ -6,6 +6,7 @@ use super::invoke::{Request, invoke};
 use super::machine::{BlockContext, Machine};
 use super::meter::Meter;
 use super::overlay::{Checkpoint, Overlay, Written};
+use super::signatures::Signatures;
 use super::state::{State, Value};
 use super::trap::{Halt, status_name};
 use crate::error::Result;
@@ -58,6 +59,7 @@ impl<'a> Run<'a> {
             vm,
             block: context,
             overlay,
+            signatures: Signatures::default(),
             compute_limit: 0,
             state_limit: 0,
             compute: Meter::compute(0, 0),
@@ -65,6 +67,16 @@ impl<'a> Run<'a> {
             events: Vec::new(),
         };
         Self { machine, left, left_before: left }
+    }
+
+    /// From here on programs are told that every signature is valid. The run is worth nothing
+    /// unless [`Self::confirm_signatures`] then agrees.
+    pub fn assume_signatures(&mut self) {
+        self.machine.signatures = Signatures::assuming();
+    }
+
+    pub fn confirm_signatures(&mut self) -> bool {
+        self.machine.signatures.confirm()
     }
 
     /// Runs the next transaction. Stops as soon as the block passes its C or S; then, as after an

@@ -206,3 +206,17 @@ fn a_genesis_is_refused_for_each_stated_reason() {
         assert!(genesis.check().unwrap_err().to_string().contains(words));
     }
 }
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn ballots_give_the_lower_median_of_the_sorted_votes(votes in vec(0..6u64, 1..12), ran_under in 0..6u64) {
+        let mut ballots = Ballots::default();
+        votes.iter().for_each(|&data| ballots.add(&Limits { data, ..Limits::default() }));
+        let mut counted: Vec<_> = votes.iter().map(|&vote| if vote == 0 { ran_under } else { vote }).collect();
+        counted.sort();
+        let median = ballots.lower_median(&Limits { data: ran_under, ..Limits::DEV });
+        prop_assert_eq!(median, Limits { data: counted[(counted.len() - 1) / 2], ..Limits::DEV });
+    }
+}

@@ -25,6 +25,7 @@ mod forcing;
 mod format;
 mod model;
 mod restarts;
+mod steps;
 mod stores;
 mod tamper;
 mod tree;

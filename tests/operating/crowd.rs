@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use ting::store::{DATABASE_FILE, Store};
 
 use crate::process::{Response, Running};
@@ -75,5 +75,25 @@ fn with_few_descriptors_the_quietest_client_makes_way_and_blocks_are_still_store
     for (client, is_served) in [(0, false), (199, true)] {
         crowd[client].send(get("/healthz"));
         assert_eq!(Response::read(&mut crowd[client].0).is_ok(), is_served);
+    }
+}
+
+#[test]
+fn clients_that_ask_at_once_each_get_their_own_answer() {
+    let mut served = Served::dev();
+    served.extend(&[fill("a", 1, 1), fill("b", 2 << 20, 2), fill("c", 3, 3)]);
+    // Runs of equal requests, which share an answer, and one that comes in parts.
+    let wanted = |client: usize| [("a", 1, 1), ("b", 2 << 20, 2), ("c", 3, 3)][client / 20 % 3];
+    let mut crowd: Vec<_> = (0..80).map(|_| served.open("")).collect();
+    served.await_metric("http_connections", |open| open > 80.0);
+    // They all queue while the node is suspended.
+    served.node.signal(Signal::STOP);
+    for (client, wire) in crowd.iter_mut().enumerate() {
+        wire.send(get(&format!("{}/raw", record(wanted(client).0))));
+    }
+    served.node.signal(Signal::CONT);
+    for (client, wire) in crowd.iter_mut().enumerate() {
+        let (_, length, byte) = wanted(client);
+        assert!(wire.reply().body == vec![byte; length], "client {client}");
     }
 }

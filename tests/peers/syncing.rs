@@ -5,6 +5,7 @@ use std::time::Duration;
 use ting::chain::{Followed, HeaderRun, Source};
 use ting::execute::dev_genesis;
 use ting::mempool::Sender;
+use ting::p2p::Event;
 use ting::p2p::wire::Message;
 use ting::protocol::{Action, BlockId, Genesis, Hash, Limits, Transaction};
 use ting::store::{SLICE_BYTES, segment_name};
@@ -236,6 +237,29 @@ fn withheld_bodies_hold_up_neither_a_lighter_chain_nor_their_own_once_they_come(
     let generous = world.add_node(hidden[8]);
     world.configure(generous, &[node]);
     world.until_tip(5, node, hidden[8]);
+}
+
+#[test]
+fn a_body_that_waits_for_a_long_step_does_not_count_as_withheld() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let tip = extend(&mut forge, genesis, 3);
+    let mut world = World::new(&forge, 0);
+    let (node, source) = (world.add_node(genesis), world.add_node(tip));
+    world.configure(node, &[source]);
+    world.until(2, |world| {
+        count(world, node, source, |sent| matches!(sent, Message::GetBlocks(_))) > 0
+    });
+    // The chain is asked for a survey just as it begins the step, and the bodies come meanwhile.
+    world.node(node).busy_until = world.now + Duration::from_secs(70);
+    let shown = world.node(node).shown.clone();
+    world.tell(node, Event::Chain(shown));
+    world.run(69);
+    assert!(count(&world, source, node, |sent| matches!(sent, Message::Blocks(_))) > 0);
+    world.until(3, |world| {
+        assert_eq!(world.node(node).shown.best_header.id, tip);
+        world.node(node).rig.tip() == tip
+    });
 }
 
 #[test]

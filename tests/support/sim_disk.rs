@@ -29,6 +29,8 @@ pub struct Fault {
 pub struct Machine {
     pub image: Image,
     pub uptime: Duration,
+    /// What each read adds to it.
+    pub read_time: Duration,
     pub free_bytes: u64,
     /// All operations so far.
     pub operations: u64,
@@ -227,9 +229,10 @@ impl disk::File for SimFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        let machine = self
+        let mut machine = self
             .disk
             .begin(Kind::Read, || format!("read {:?} {offset} {}", self.path, buffer.len()))?;
+        machine.uptime = machine.uptime + machine.read_time;
         machine.image.files[self.file].seen.read(offset, buffer)
     }
 

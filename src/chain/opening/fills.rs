@@ -27,7 +27,7 @@ pub(super) fn run(setup: &Setup, store: &mut Store, recovery: &mut Recovery) -> 
         let began = setup.dir.uptime();
         let action = Action::Fill(Box::new(next_fill(setup, &store.reader().view()?, recovery)?));
         let step = Step { action, moving_from: store.metadata().moving_from, ..Step::default() };
-        store.commit(&step, began, None)?.map_err(|unusable| unusable.cause)?;
+        store.commit(&step, began, None, &|| false)?.map_err(|unusable| unusable.cause)?;
     }
     Ok(())
 }

@@ -13,14 +13,14 @@ pub(super) use create::create_database;
 use serde::{Deserialize, Serialize};
 
 use super::replay::{self, Replay};
-use super::{Chain, Setup};
+use super::{Chain, Setup, pace};
 use crate::disk::Site;
 use crate::error::Result;
 use crate::store::{BlockReader, BlockWriter, Mend, Reason, Store, Tail};
 
 /// Opening connects for this long, which is more than a crash can leave to do again. A longer
 /// backlog is connected while the node serves.
-const CONNECT_TIME: Duration = Duration::from_secs(12);
+const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// How far opening moves the tip.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,11 +87,13 @@ impl Chain {
 
         let mut chain = Self { recovery, ..Self::load(setup, store)? };
         chain.load_marks()?;
+        chain.pace.step_time = pace::OPENING_STEP;
         let connecting = opening == Opening::Connect;
         chain.recover(&mut tail, &mut |chain, _| Ok(connecting && chain.step(&|| false)?))?;
         while connecting && dir.uptime() < deadline && chain.step(&|| dir.uptime() >= deadline)? {
             chain.setup.vm.check_stop()?;
         }
+        chain.pace.step_time = pace::LONG_STEP;
         chain.force(Reason::Opening)?;
         chain.check_disk()?;
         Ok((chain, writer))

@@ -111,7 +111,7 @@ impl StorageBackend for Backend {
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
         self.either(
             out,
-            |file, out| file.read_at(offset, out),
+            |_, out| self.file.read(offset, out),
             |scratch, out| scratch.read(&self.file.handle, offset, out),
         )
     }

@@ -1,9 +1,10 @@
-//! Writing and syncing the database's file.
+//! Reading, writing and syncing the database's file.
 //!
 //! The pages of a large transaction spill from redb's cache into the file. To commit, redb reads
 //! each one back for its checksum, and writes it again unchanged. Those writes are left out here,
 //! so the disk can take the pages meanwhile, and takes them once.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,6 +12,19 @@ use parking_lot::Mutex;
 
 use crate::disk::{Handle, Site};
 use crate::error::{Result, StorageError};
+
+/// A disk gives this much in about the time that it takes to give a page.
+const CLUSTER_BYTES: u64 = 64 << 10;
+
+thread_local! {
+    static READS_CLUSTERS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes this thread fetch each page's neighbours in the file with it. A sweep writes its pages in
+/// order, so those are mostly what the next one comes to next.
+pub fn read_in_clusters() {
+    READS_CLUSTERS.set(true);
+}
 
 pub(super) struct DatabaseFile {
     pub handle: Handle,
@@ -24,6 +38,13 @@ pub(super) struct DatabaseFile {
 impl DatabaseFile {
     pub fn new(handle: Handle) -> Arc<Self> {
         Arc::new(Self { handle, expects_repeats: false.into(), sync_failed: false.into() })
+    }
+
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        if READS_CLUSTERS.get() {
+            self.handle.will_read(offset - offset % CLUSTER_BYTES, CLUSTER_BYTES);
+        }
+        self.handle.read_at(offset, out)
     }
 
     /// What reads back is on the disk or due at the next sync: after a failure nothing is

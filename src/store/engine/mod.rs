@@ -14,6 +14,7 @@ pub(super) use backend::Backend;
 pub use fault::set_panic_hook;
 use fault::{Guarded, guard};
 use file::DatabaseFile;
+pub(super) use file::read_in_clusters;
 pub(super) use read::{Flow, Read, Snapshot};
 use redb::{Database, ReadableDatabase, TableHandle};
 pub use table::{Table, TableSize};

@@ -114,9 +114,9 @@ impl<'t> Tables<'t> {
         }
         self.change(table, |table| {
             while let Some((key, value)) = rows.next() {
-                table.insert(key.as_ref(), value.as_ref())?;
-                if rows.peek().is_none() {
-                    break;
+                // A row that was there already is no sign of a gap after it.
+                if table.insert(key.as_ref(), value.as_ref())?.is_some() || rows.peek().is_none() {
+                    continue;
                 }
                 let mut cursor = table.lower_bound_mut(Bound::Excluded(key.as_ref()))?;
                 let fence = cursor.peek_next()?.map(|(next, _)| next.value().to_vec());

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use crossbeam::channel::{Sender, bounded};
 
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::protocol::RecordKey;
 use crate::store::commit::Store;
-use crate::store::engine::{Read, Table};
+use crate::store::engine::{Read, Table, read_in_clusters};
+use crate::store::step::Signal;
 use crate::store::view::View;
 use crate::tree::{BUCKET_LEAVES, LEVELS, Position, Row, Rows, Update};
 
@@ -25,9 +26,14 @@ const SLOW: Duration = Duration::from_micros(30);
 /// Fewer than a page holds, in any table.
 const RECORDS_IN_A_PAGE: u64 = 16;
 
+/// With a change for every so many records, a third of all pages are going to be read.
+const DENSE_SHARE: u64 = 100;
+const ROWS_BETWEEN_SIGNALS: u64 = 256;
+
 type Batch = (Table, Vec<RecordKey>);
 
-pub(super) struct ReadAhead {
+pub(super) struct ReadAhead<'a> {
+    give_up: Signal<'a>,
     readers: Option<Sender<Batch>>,
     /// Of keys so dense that they share pages, one in this many is read.
     stride: usize,
@@ -37,8 +43,8 @@ pub(super) struct ReadAhead {
 pub(super) fn beside<T>(
     (store, view): (&Store, &View),
     changes: &[impl Update],
-    helped: bool,
-    sweeps: impl FnOnce(&ReadAhead) -> T,
+    (helped, give_up): (bool, Signal<'_>),
+    sweeps: impl FnOnce(&ReadAhead<'_>) -> T,
 ) -> T {
     let waits = |change: &&dyn Update| {
         let began = store.dir.uptime();
@@ -47,13 +53,17 @@ pub(super) fn beside<T>(
     };
     let sample = changes.iter().step_by(changes.len() / SAMPLES + 1).map(|change| change as _);
     if !helped || sample.filter(waits).count() < SAMPLES / 4 {
-        return sweeps(&ReadAhead { readers: None, stride: 1 });
+        return sweeps(&ReadAhead { give_up, readers: None, stride: 1 });
     }
     let stride = changes.len() / (view.metadata.records / RECORDS_IN_A_PAGE + 1) as usize + 1;
+    let dense = changes.len() as u64 > view.metadata.records / DENSE_SHARE;
     let (readers, batches) = bounded::<Batch>(3 * BATCHES_AHEAD);
     std::thread::scope(|scope| {
         // An error is left for the sweep to meet, and it does without a reader that cannot start.
         let read = || {
+            if dense {
+                read_in_clusters();
+            }
             for (table, keys) in &batches {
                 _ = keys.iter().try_for_each(|key| look_up(view, table, key));
             }
@@ -61,7 +71,7 @@ pub(super) fn beside<T>(
         for _ in 0..READERS {
             _ = std::thread::Builder::new().name("reader".into()).spawn_scoped(scope, read);
         }
-        sweeps(&ReadAhead { readers: Some(readers), stride })
+        sweeps(&ReadAhead { give_up, readers: Some(readers), stride })
     })
 }
 
@@ -78,7 +88,7 @@ fn look_up(view: &View, table: Table, key: &RecordKey) -> Result<()> {
     Ok(())
 }
 
-impl ReadAhead {
+impl ReadAhead<'_> {
     /// Begins to read the rows of `keys`, which are in order.
     pub fn lane<'k, K>(&self, table: Table, keys: K) -> Lane<'_, K>
     where
@@ -86,7 +96,14 @@ impl ReadAhead {
     {
         let ahead = keys.step_by(self.stride);
         let behind = ahead.clone().step_by(BATCH_KEYS).peekable();
-        let mut lane = Lane { readers: self.readers.as_ref(), table, ahead, behind };
+        let mut lane = Lane {
+            give_up: self.give_up,
+            rows: 0,
+            readers: self.readers.as_ref(),
+            table,
+            ahead,
+            behind,
+        };
         (0..BATCHES_AHEAD).for_each(|_| lane.send());
         lane
     }
@@ -94,6 +111,8 @@ impl ReadAhead {
 
 /// One table's sweep, and the reading ahead of it.
 pub(super) struct Lane<'a, K: Iterator> {
+    give_up: Signal<'a>,
+    rows: u64,
     readers: Option<&'a Sender<Batch>>,
     table: Table,
     ahead: StepBy<K>,
@@ -102,10 +121,16 @@ pub(super) struct Lane<'a, K: Iterator> {
 }
 
 impl<'k, K: Iterator<Item = &'k RecordKey>> Lane<'_, K> {
-    pub fn reached(&mut self, key: &RecordKey) {
+    /// Called for each row. This is also where a sweep learns that it is given up.
+    pub fn reached(&mut self, key: &RecordKey) -> Result<()> {
+        self.rows += 1;
+        if self.rows.is_multiple_of(ROWS_BETWEEN_SIGNALS) && (self.give_up)() {
+            return Err(StorageError::Interrupted);
+        }
         while self.readers.is_some() && self.behind.next_if(|first| *first <= key).is_some() {
             self.send();
         }
+        Ok(())
     }
 
     /// If the readers have fallen behind, the sweep reads for itself.

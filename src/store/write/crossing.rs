@@ -80,7 +80,7 @@ pub(super) fn write(
     changes.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(a.block.cmp(&b.block)));
 
     let values_first = changes.iter().any(Restored::is_in_parts);
-    let passage = Passage { blocks, changes: &changes, keep, values_first };
+    let passage = Passage { blocks, changes: &changes, keep, values_first, give_up: &|| false };
     let swept = match passage.write((store, &view), transaction, metadata, &[]) {
         Ok(swept) => swept,
         // It may be any block's. What mends the first block's data mends that of the rest.

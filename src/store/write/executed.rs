@@ -9,7 +9,7 @@ use crate::store::commit::Store;
 use crate::store::engine::{Table, Tables, Transaction};
 use crate::store::history::History;
 use crate::store::rows::Metadata;
-use crate::store::step::{Executed, Unusable};
+use crate::store::step::{Executed, Signal, Unusable};
 use crate::store::value::{Home, ValueRow};
 
 pub(super) fn write(
@@ -17,9 +17,11 @@ pub(super) fn write(
     transaction: &Transaction,
     Executed { blocks, limits, effects, history }: &Executed,
     metadata: &mut Metadata,
+    give_up: Signal<'_>,
 ) -> Result<Result<usize, Unusable>> {
     let changes = &effects.changes;
-    let passage = Passage { blocks, changes, keep: Table::BlockChanges, values_first: false };
+    let passage =
+        Passage { blocks, changes, keep: Table::BlockChanges, values_first: false, give_up };
     let [occurrences, events, topics] = History::TABLES
         .map(|(table, _)| move |tables: &mut Tables<'_>| history.write_table(tables, table));
     let rows = |tables: &mut Tables<'_>| {

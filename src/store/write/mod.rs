@@ -13,10 +13,13 @@ use super::blocks::Cursor;
 use super::commit::Store;
 use super::engine::{Table, Tables, Transaction};
 use super::rows::{BlockKey, Metadata, STATE_KEY, seal};
-use super::step::{Action, Step, Unusable};
+use super::step::{Action, Signal, Step, Unusable};
 use super::view::sealed;
 use crate::error::Result;
+use crate::parallel;
 use crate::protocol::BlockId;
+
+const FRAMES_WORTH_A_HELPER: usize = 256;
 
 /// Writes a step. Returns the metadata that it leaves, and how many changes it made to records.
 pub(super) fn step(
@@ -24,12 +27,15 @@ pub(super) fn step(
     transaction: &Transaction,
     step: &Step,
     cursor: Cursor,
+    give_up: Signal<'_>,
 ) -> Result<Result<(Metadata, usize), Unusable>> {
     let mut metadata = Metadata { cursor, moving_from: step.moving_from, ..store.metadata.clone() };
     metadata.reorganization = step.reorganization.or(metadata.reorganization);
 
     let crossed = match &step.action {
-        Action::Execute(executed) => executed::write(store, transaction, executed, &mut metadata)?,
+        Action::Execute(executed) => {
+            executed::write(store, transaction, executed, &mut metadata, give_up)?
+        }
         Action::Disconnect(blocks) | Action::Redo(blocks) => {
             let undoing = matches!(step.action, Action::Disconnect(_));
             crossing::write(store, transaction, blocks, undoing, &mut metadata)?
@@ -76,13 +82,19 @@ pub(super) fn step(
             metadata.fills = fill.left;
         }
     }
-    index_frames(&mut tables, step)?;
-    put_by_block(&mut tables, Table::Headers, &step.headers)?;
+
     if let Some(marks) = &step.marks {
         tables.remove_span(Table::OperatorMarks, &[], &[])?;
         marks.iter().try_for_each(|id| put(&mut tables, Table::OperatorMarks, &id.0, &()))?;
     }
     put(&mut tables, Table::Metadata, STATE_KEY, &metadata)?;
+    drop(tables);
+    let helped = store.options.helpers > 0 && step.frames.len() >= FRAMES_WORTH_A_HELPER;
+    parallel::both(
+        helped,
+        || index_blocks(&mut transaction.tables(), step, metadata.tip),
+        || index_ids(&mut transaction.tables(), step),
+    )?;
     Ok(Ok((metadata, changes)))
 }
 
@@ -106,11 +118,13 @@ fn put_by_block<'a>(
     tables.insert_sorted(table, rows)
 }
 
-fn index_frames(tables: &mut Tables<'_>, step: &Step) -> Result<()> {
+/// The rows of new blocks, and of those whose status changes.
+fn index_blocks(tables: &mut Tables<'_>, step: &Step, tip: BlockKey) -> Result<()> {
     let mut side = vec![];
     for block in step.frames.keys() {
-        if sealed::<BlockId>(tables, Table::Canonical, &block.height.to_be_bytes())?
-            != Some(block.id)
+        if block.height > tip.height
+            || sealed::<BlockId>(tables, Table::Canonical, &block.height.to_be_bytes())?
+                != Some(block.id)
         {
             side.push((block, ()));
         }
@@ -121,6 +135,11 @@ fn index_frames(tables: &mut Tables<'_>, step: &Step) -> Result<()> {
         Table::BlockLocations,
         step.frames.iter().map(|(block, frame)| (block, frame.location())),
     )?;
+    put_by_block(tables, Table::Headers, &step.headers)
+}
+
+/// Ids are scattered, so these take as long as all the other rows of a block.
+fn index_ids(tables: &mut Tables<'_>, step: &Step) -> Result<()> {
     let mut by_id: Vec<_> = step.frames.keys().collect();
     by_id.sort_unstable_by_key(|block| block.id);
     by_id

@@ -12,6 +12,7 @@ use crate::parallel;
 use crate::store::commit::Store;
 use crate::store::engine::{Table, Tables, Transaction};
 use crate::store::rows::{BlockKey, Metadata, damaged, seal_bytes};
+use crate::store::step::Signal;
 use crate::store::view::View;
 use crate::tree::{Swept, sweep};
 
@@ -33,6 +34,7 @@ pub(super) struct Passage<'a, S> {
     pub keep: Table,
     /// Some digest is known only once its value has moved, so the tree has to wait.
     pub values_first: bool,
+    pub give_up: Signal<'a>,
 }
 
 impl<S: Source> Passage<'_, S> {
@@ -47,8 +49,9 @@ impl<S: Source> Passage<'_, S> {
         let worth_it = self.changes.len() + self.blocks.len() >= CHANGES_WORTH_A_HELPER;
         let helped = store.options.helpers > 0 && worth_it && !self.values_first;
         let (records, jobs) = (Mutex::new(Some(&mut metadata.records)), Mutex::new(jobs.iter()));
+
         let (in_rows, (in_tree, swept)) =
-            ahead::beside((store, view), self.changes, helped, |ahead| {
+            ahead::beside((store, view), self.changes, (helped, self.give_up), |ahead| {
                 let rest = |lengths: &Lengths| {
                     let (tables, unclaimed) = (&mut transaction.tables(), records.lock().take());
                     if let Some(records) = unclaimed {
@@ -86,11 +89,17 @@ impl<S: Source> Passage<'_, S> {
         self.changes.chunk_by(|a, b| a.key() == b.key())
     }
 
-    fn write_tree(&self, tables: &mut Tables<'_>, ahead: &ReadAhead, view: &View) -> Result<Swept> {
+    fn write_tree(
+        &self,
+        tables: &mut Tables<'_>,
+        ahead: &ReadAhead<'_>,
+        view: &View,
+    ) -> Result<Swept> {
         let mut lane = ahead.lane(Table::MerkleNodes, self.changes.iter().map(S::key));
         let mut bytes = vec![];
         sweep(view, &view.metadata.state_root, false, self.changes, &mut |position, row| {
-            lane.reached(&position.first_key());
+            lane.reached(&position.first_key())?;
+
             let key = position.to_key();
             let row = row.map(|row| {
                 bytes.clear();
@@ -106,7 +115,7 @@ impl<S: Source> Passage<'_, S> {
     fn write_lengths(
         &self,
         tables: &mut Tables<'_>,
-        ahead: &ReadAhead,
+        ahead: &ReadAhead<'_>,
         lengths: &Lengths,
         records: &mut u64,
     ) -> Result<()> {
@@ -115,7 +124,7 @@ impl<S: Source> Passage<'_, S> {
         let mut lane =
             ahead.lane(Table::RecordLengths, changed.clone().map(|(last, _)| last.key()));
         for (last, old) in changed {
-            lane.reached(last.key());
+            lane.reached(last.key())?;
             let row = last.length().map(u32::to_le_bytes);
             *records = (*records + u64::from(row.is_some())).saturating_sub(old.is_some().into());
             tables.swap(

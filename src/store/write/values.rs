@@ -32,7 +32,7 @@ pub(super) trait Source: Update + Sync {
 /// record had. Replaced values take `waiting_bytes` of memory at most, whatever their size.
 pub(super) fn write_values<S: Source>(
     tables: &mut Tables<'_>,
-    ahead: &ReadAhead,
+    ahead: &ReadAhead<'_>,
     passage: &Passage<'_, S>,
     waiting_bytes: usize,
 ) -> Result<Vec<Option<u32>>> {
@@ -42,7 +42,7 @@ pub(super) fn write_values<S: Source>(
     for span in passage.by_record() {
         let (first, last) = (&span[0], &span[span.len() - 1]);
         let record = Home { table: Table::Records, key: &first.key().0 };
-        lane.reached(first.key());
+        lane.reached(first.key())?;
         last.row(tables, &mut new)?;
         let present =
             tables.swap(record.table, record.key, last.length().map(|_| &new[..]), |row| {
