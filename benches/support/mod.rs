@@ -109,7 +109,11 @@ pub fn timed(home: &Home, args: &[&str]) -> Timed {
 /// Starts a node and asks for its status. Gives the seconds up to the answer too.
 pub fn start(home: &Home) -> (Running, Value, f64) {
     let began = Instant::now();
-    let node = home.start(&[]);
+    let node = home.spawn(&[]);
+    while !node.log().contains("ready, with the tip") && began.elapsed() < Duration::from_secs(1) {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    let node = node.ready();
     let status = node.get("/v1/status").ok();
     (node, status, began.elapsed().as_secs_f64())
 }

@@ -1,8 +1,9 @@
 //! State churn on a small and a large state: speed, memory, disk, starts and a crash.
 
-use std::time::Duration;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Target::{self, AtLeast, AtMost};
 use crate::rivals::{self, Rival};
@@ -13,9 +14,11 @@ use crate::support::{blocks_in, cool, disk_mib, seconds, sizes, start, timed};
 use crate::workload::{Batch, Workload};
 
 const BLOCKS: usize = 1_000;
-const SINGLE_BLOCKS: usize = 256;
+const SINGLE_BLOCKS: usize = 512;
 const UNDONE_BLOCKS: usize = 64;
 const CRASH_BLOCKS: usize = 2_000;
+/// Just short of what makes the node force its commits.
+const UNFORCED_TIME: Duration = Duration::from_millis(7_500);
 const DEFAULT_WINDOW: u64 = 43_200;
 /// From here on a small server's memory does not hold the state, so each run starts cold.
 const LARGE_RECORDS: u64 = 10_000_000;
@@ -36,6 +39,10 @@ fn name(records: u64) -> String {
     format!("{}M", records as f64 / 1e6)
 }
 
+fn size(home: &Home) -> f64 {
+    disk_mib(home.dir.join("chain.redb"))
+}
+
 fn rate(blocks: usize, seconds: f64) -> f64 {
     (blocks * BLOCK_CHANGES) as f64 / seconds
 }
@@ -53,7 +60,8 @@ impl Contest {
         let mut workload = Workload::new();
         let (load, churn) = (workload.load(records), workload.churn(BLOCKS));
         let kept = workload.churn(SINGLE_BLOCKS - UNDONE_BLOCKS);
-        let (undone, crash) = (workload.churn(UNDONE_BLOCKS), workload.churn(CRASH_BLOCKS));
+        let [undone, unforced, backlog] =
+            [UNDONE_BLOCKS, SINGLE_BLOCKS, CRASH_BLOCKS].map(|blocks| workload.churn(blocks));
         drop(workload.maker);
 
         // The load is not measured. Its undo data would be as large as the state.
@@ -64,8 +72,8 @@ impl Contest {
         });
         home.configure(json!({ "undo_window": DEFAULT_WINDOW }));
         let this = Self { records, home, nomt: Rival::load("nomt", &load, records) };
-        this.import(&churn, Rival::load("qmdb", &load, records));
-        this.disk();
+        let running_mib = this.import(&churn, Rival::load("qmdb", &load, records));
+        this.disk(running_mib);
         this.one_at_a_time([&kept, &undone]);
         this.disconnect(&kept);
         let restart = |_| {
@@ -74,7 +82,7 @@ impl Contest {
             seconds
         };
         let start_seconds = (0..9).map(restart).fold(f64::MAX, f64::min);
-        this.crash(&kept, &crash);
+        this.crash(&unforced, &backlog);
         start_seconds
     }
 
@@ -90,12 +98,21 @@ impl Contest {
         assert_eq!([self.home.status()["state_root"].as_str().unwrap(), nomt], [&batch.root; 2]);
     }
 
-    fn import(&self, churn: &Batch, qmdb: Rival) {
+    /// Returns the most that chain.redb took meanwhile, in MiB.
+    fn import(&self, churn: &Batch, qmdb: Rival) -> f64 {
         if self.is_large() {
             cool(&self.home.dir);
             _ = (self.nomt.cool(), qmdb.cool());
         }
-        let ours = timed(&self.home, &["import", &churn.blocks]);
+        let (ours, running_mib) = std::thread::scope(|scope| {
+            let (import, mut most) =
+                (scope.spawn(|| timed(&self.home, &["import", &churn.blocks])), 0f64);
+            while !import.is_finished() {
+                most = most.max(size(&self.home));
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            (import.join().unwrap(), most)
+        });
         let [nomt, qmdb] = [&self.nomt, &qmdb].map(|rival| rival.run("apply", &[&churn.changes]));
         self.assert_roots(&nomt.root, churn);
 
@@ -117,12 +134,12 @@ impl Contest {
         let figures = format!("{ours:.0} MiB; NOMT {nomt:.0}, QMDB {qmdb:.0}");
         let target = if self.is_large() { AtMost(1.0) } else { Target::None };
         self.row("Its peak memory, against NOMT's", figures, (ours / nomt, "×"), target);
+        running_mib
     }
 
     /// Compacts a backup, so that the rows that follow meet the file as it was running.
-    fn disk(&self) {
-        let (copy, size) = (Home::empty(), |home: &Home| disk_mib(home.dir.join("chain.redb")));
-        let running = size(&self.home);
+    fn disk(&self, running: f64) {
+        let copy = Home::empty();
         self.home.ok(&["backup", copy.dir.to_str().unwrap()]);
         copy.ok(&["compact"]);
         let compacted = size(&copy);
@@ -148,10 +165,10 @@ impl Contest {
             }
             node.stop();
         });
-        let [first, last] = batches.map(|batch| self.nomt.run("apply", &[&batch.changes]));
-        self.assert_roots(&last.root, batches[1]);
-        let [ours, nomt] =
-            [ours, first.seconds + last.seconds].map(|time| rate(blocks.len(), time));
+        let changes = batches.map(|batch| std::fs::read(&batch.changes).unwrap()).concat();
+        let nomt = self.nomt.run("apply", &[&self.home.write("changes", changes)]);
+        self.assert_roots(&nomt.root, batches[1]);
+        let [ours, nomt] = [ours, nomt.seconds].map(|time| rate(blocks.len(), time));
         let figures = format!("{ours:.0} changes/s; NOMT {nomt:.0}");
         self.row("One block at a time", figures, (ours / nomt, "×"), AtLeast(1.0));
     }
@@ -164,28 +181,34 @@ impl Contest {
         self.row("Disconnecting 64 blocks", figures, (nomt.seconds / ours, "×"), AtLeast(1.0));
     }
 
-    /// Kills a node that has executed some of an import, and has more of it stored.
-    fn crash(&self, kept: &Batch, batch: &Batch) {
+    /// Kills a node that has as much unforced work as it allows, and an import stored on top of it.
+    fn crash(&self, singles: &Batch, backlog: &Batch) {
         let mark = self.home.status()["marks"][0].clone();
         self.home.ok(&["reconsider", mark.as_str().unwrap()]);
         let node = self.home.start(&[]);
-        let mut import = self.home.command(&["import", &batch.blocks]);
-        let mut import = import.stderr(std::process::Stdio::null()).spawn().unwrap();
-        let height = |status: &serde_json::Value| status["height"].as_u64().unwrap();
-        let shown = eventually("the tip moves", || {
-            std::thread::sleep(Duration::from_millis(20));
-            let shown = height(&node.get("/v1/status").ok());
-            (shown > kept.height + UNDONE_BLOCKS as u64).then_some(shown)
+        let (mut blocks, began) = (blocks_in(&singles.blocks).into_iter(), Instant::now());
+        while began.elapsed() < UNFORCED_TIME
+            && let Some(block) = blocks.next()
+        {
+            node.post("/v1/blocks", &block).ok();
+        }
+        let mut import = self.home.command(&["import", &singles.blocks, &backlog.blocks]);
+        let mut import = import.stderr(Stdio::null()).spawn().unwrap();
+        let height = |status: &Value, of: &str| status[of].as_u64().unwrap();
+        let shown = eventually("a backlog is stored", || {
+            let status = node.get("/v1/status").ok();
+            (height(&status, "best_header_height") > singles.height + 500).then_some(status)
         });
-        std::thread::sleep(Duration::from_secs(1));
         node.kill();
         assert!(!import.wait().unwrap().success(), "the import ended before the kill");
         let (node, status, seconds) = start(&self.home);
-        assert!(height(&status) >= shown);
         node.stop();
+        let [before, after] = [&shown, &status].map(|status| height(status, "height"));
+        let unforced = before - height(&shown["durability"], "forced_height");
+        let left = height(&status, "best_header_height") - after;
         let figures = format!(
-            "{} blocks still to connect",
-            status["best_header_height"].as_u64().unwrap() - height(&status)
+            "{unforced} blocks were unforced; the tip is {:+}, with {left} to go",
+            after as i64 - before as i64
         );
         self.row("Serving after `kill -9` in mid-import", figures, (seconds, " s"), AtMost(15.0));
     }

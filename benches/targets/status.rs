@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tiny_http::{Response, Server};
 
-use crate::Target::{AtLeast, AtMost};
+use crate::Target::{self, AtLeast, AtMost};
 use crate::row;
 use crate::support::process::Home;
 use crate::support::{measure, timed};
@@ -15,6 +15,10 @@ use crate::workload::Workload;
 const WORKERS: usize = 2;
 const ROUNDS: usize = 3;
 const IMPORT_BLOCKS: usize = 4_000;
+
+/// Equal requests that wait together share an answer. A header of their own keeps these apart.
+const DISTINCT: &str = "n = 0
+function request() n = n + 1; return wrk.format(nil, nil, { Origin = tostring(n) }) end";
 
 pub fn run() {
     let (mut workload, home) = (Workload::new(), Home::dev());
@@ -28,7 +32,14 @@ pub fn run() {
     rustix::net::sockopt::set_tcp_nodelay(&listener, true).unwrap();
     let address = listener.local_addr().unwrap();
     let server = Server::from_listener(listener, None).unwrap();
-    let (mut ours, mut bare) = (0f64, 0f64);
+    let script = home.write("distinct.lua", DISTINCT);
+    let runs: [(_, &[&str]); 4] = [
+        (node.rest(), &[]),
+        (address, &[]),
+        (node.rest(), &["-s", &script]),
+        (address, &["-s", &script]),
+    ];
+    let mut best = [0f64; 4];
     std::thread::scope(|scope| {
         let serve = || {
             let respond =
@@ -37,22 +48,29 @@ pub fn run() {
         };
         (0..WORKERS).for_each(|_| _ = scope.spawn(serve));
         for _ in 0..ROUNDS {
-            ours = ours.max(wrk(node.rest(), 3).0);
-            bare = bare.max(wrk(address, 3).0);
+            for (best, (address, options)) in best.iter_mut().zip(runs) {
+                *best = best.max(wrk(address, 3, options).0);
+            }
         }
         (0..WORKERS).for_each(|_| server.unblock());
     });
-    let figures = format!("{ours:.0} requests/s; bare tiny_http {bare:.0}");
-    row("`GET /v1/status` under `wrk`", &figures, (100.0 * ours / bare, "%"), AtLeast(60.0));
+    let works = [
+        ("`GET /v1/status` under `wrk`", AtLeast(60.0)),
+        ("The same, with no two requests alike", Target::None),
+    ];
+    for ((work, target), [ours, bare]) in works.into_iter().zip(best.as_chunks().0) {
+        let figures = format!("{ours:.0} requests/s; bare tiny_http {bare:.0}");
+        row(work, &figures, (100.0 * ours / bare, "%"), target);
+    }
 
     let (rate, p99_ms) = std::thread::scope(|scope| {
         let import = scope.spawn(|| timed(&home, &["import", &churn.blocks]));
-        let measured = wrk(node.rest(), 10);
+        let measured = wrk(node.rest(), 10, &[]);
         assert!(!import.is_finished(), "the import was too short");
         measured
     });
     row(
-        "Its p99 during an import",
+        "The status's p99 during an import",
         &format!("{rate:.0} requests/s"),
         (p99_ms, " ms"),
         AtMost(20.0),
@@ -61,10 +79,12 @@ pub fn run() {
 }
 
 /// Requests a second, and the 99th percentile of their latency in milliseconds.
-fn wrk(address: SocketAddr, seconds: u32) -> (f64, f64) {
+fn wrk(address: SocketAddr, seconds: u32, options: &[&str]) -> (f64, f64) {
     let (duration, url) = (format!("-d{seconds}s"), format!("http://{address}/v1/status"));
-    let report =
-        measure(Command::new("wrk").args(["-t1", "-c16", "--latency", &duration, &url])).stdout;
+    let report = measure(
+        Command::new("wrk").args(["-t1", "-c16", "--latency", &duration, &url]).args(options),
+    )
+    .stdout;
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
     let after =
         |label| report.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap().trim();

@@ -3,13 +3,13 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::Chain;
 use super::choice::Course;
 use super::pace::Load;
+use super::{Chain, Setup};
 use crate::error::{Result, StorageError};
 use crate::execute::{Fault, Pending, Proved, Verdict};
 use crate::protocol::CheckedBlock;
-use crate::store::{Action, BlockKey, Executed, HeaderRow, Signal, Status, View};
+use crate::store::{Action, BlockKey, Executed, HeaderRow, Reason, Signal, Status, View};
 
 const FAULTS_KEPT: usize = 32;
 /// A step whose writing keeps an operator waiting for longer is given up, and done again later.
@@ -40,21 +40,17 @@ impl Chain {
             self.fail(blocks[0], fault);
             return self.commit(Action::None, began, None);
         }
+        let Setup { dir, settings, .. } = &self.setup;
+        // The free space is otherwise looked at only between steps.
+        let room = dir.free_bytes()?.saturating_sub(settings.min_free_bytes);
         let (executed, load, mut obstacle) = self.run(blocks, |load| {
-            load.memory_bytes >= self.setup.settings.store.step_bytes()
-                || self.pace.is_full(self.setup.dir.uptime().saturating_sub(began), load)
+            load.memory_bytes >= settings.store.step_bytes()
+                || load.disk_bytes() >= room
+                || self.pace.is_full(dir.uptime().saturating_sub(began), load)
                 || operator_waits()
         })?;
         if !executed.blocks.is_empty() {
-            let (dir, waiting_since) = (self.setup.dir.clone(), OnceLock::new());
-            let give_up = || {
-                operator_waits()
-                    && dir.uptime() >= *waiting_since.get_or_init(|| dir.uptime()) + PATIENCE
-            };
-            let (writing, count) = (dir.uptime(), executed.blocks.len());
-            // One block has to be written some time, however long that takes.
-            let give_up: Signal<'_> = if count > 1 { &give_up } else { &|| false };
-            match self.commit_executed(executed, course, began, give_up) {
+            match self.write(executed, &load, course, (began, operator_waits)) {
                 Ok(suspect) => obstacle = suspect.map(Obstacle::Suspect).or(obstacle),
                 Err(StorageError::Interrupted) => {
                     self.pace.gave_way();
@@ -62,13 +58,6 @@ impl Chain {
                 }
                 Err(error) => return Err(error),
             }
-            let (executing, took) =
-                (writing.saturating_sub(began), dir.uptime().saturating_sub(writing));
-            self.pace.wrote(&load, took);
-            log::debug!(
-                "{count} blocks with {} changes: executed in {executing:.1?}, written in {took:.1?}",
-                load.changes
-            );
         }
         match obstacle {
             Some(Obstacle::Unreadable(block)) => self.forget_body(block),
@@ -93,7 +82,7 @@ impl Chain {
         let view = self.reader().view()?;
         let mut state = Pending::new(&view, self.setup.settings.store.step_bytes());
         let mut executed = Executed::default();
-        let mut load = Load { changes: 0, memory_bytes: 0, records: view.metadata.records };
+        let mut load = Load { records: view.metadata.records, ..Load::default() };
         let mut obstacle = None;
         for key in blocks {
             let Some(block) = self.body(&view, key)? else {
@@ -114,13 +103,45 @@ impl Chain {
             executed.blocks.push(*key);
             executed.limits.push(limits);
             executed.history.add(&block);
-            load.changes = state.changes();
+            (load.changes, load.history_rows) =
+                (state.changes(), executed.history.scattered_rows());
             load.memory_bytes = state.memory_bytes() + executed.history.memory_bytes();
             if enough(&load) {
                 break;
             }
         }
         Ok((Executed { effects: state.into_effects(), ..executed }, load, obstacle))
+    }
+
+    /// As `commit_executed`, timed, and given up if an operator waits too long.
+    fn write(
+        &mut self,
+        executed: Executed,
+        load: &Load,
+        course: &Course,
+        (began, operator_waits): (Duration, Signal<'_>),
+    ) -> Result<Option<BlockKey>> {
+        if self.pace.writing_time(load) >= PATIENCE {
+            // Earlier commits then need not wait for this one, and the pages that they freed can be used.
+            self.force(Reason::LargeStep)?;
+        }
+        let (dir, waiting_since) = (self.setup.dir.clone(), OnceLock::new());
+        let (writing, count) = (dir.uptime(), executed.blocks.len());
+        // One block has to be written some time, however long that takes.
+        let give_up = || {
+            count > 1
+                && operator_waits()
+                && dir.uptime() >= *waiting_since.get_or_init(|| dir.uptime()) + PATIENCE
+        };
+        let suspect = self.commit_executed(executed, course, began, &give_up)?;
+        let (executing, took) =
+            (writing.saturating_sub(began), dir.uptime().saturating_sub(writing));
+        self.pace.wrote(load, took);
+        log::debug!(
+            "{count} blocks with {} changes: executed in {executing:.1?}, written in {took:.1?}",
+            load.changes
+        );
+        Ok(suspect)
     }
 
     /// Commits the blocks, or none of them: then it returns the first whose claims do not hold.

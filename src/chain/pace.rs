@@ -13,10 +13,14 @@ pub(super) const OPENING_STEP: Duration = Duration::from_secs(4);
 /// What writing takes on a small server with a fast disk, until a step has been timed.
 const CHANGE_SECONDS: f64 = 1.5e-6;
 const REWRITTEN_RECORD_SECONDS: f64 = 1.2e-6;
+const HISTORY_ROW_SECONDS: f64 = 5e-6;
 const BYTE_SECONDS: f64 = 2e-9;
 /// Shorter writes are mostly fixed costs, which say nothing about long ones.
 const TELLING_SECONDS: f64 = 0.02;
 
+const PAGE_BYTES: usize = 4_096;
+/// What a short record takes in all tables, whose pages are about two thirds full.
+const RECORD_BYTES: f64 = 300.0;
 const RECORDS_IN_A_PAGE: f64 = 38.0;
 /// The old pages stay until the commit, so the file has to hold both. From this many records on,
 /// a step rewrites no more than a share of them.
@@ -24,9 +28,10 @@ const LARGE_STATE_RECORDS: f64 = 3e6;
 const MOST_REWRITTEN: f64 = 0.86;
 
 /// What a step has to write.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Load {
     pub changes: usize,
+    pub history_rows: usize,
     pub memory_bytes: usize,
     /// In the state that it changes.
     pub records: u64,
@@ -41,7 +46,14 @@ impl Load {
     fn seconds(&self) -> f64 {
         self.changes as f64 * CHANGE_SECONDS
             + self.rewritten() * self.records as f64 * REWRITTEN_RECORD_SECONDS
+            + self.history_rows as f64 * HISTORY_ROW_SECONDS
             + self.memory_bytes as f64 * BYTE_SECONDS
+    }
+
+    /// About the most that the file grows by, if the values replaced are like the new ones.
+    pub fn disk_bytes(&self) -> u64 {
+        let copied = self.rewritten() * self.records as f64 * RECORD_BYTES;
+        copied as u64 + (3 * self.memory_bytes + self.history_rows * PAGE_BYTES) as u64
     }
 }
 
@@ -58,11 +70,14 @@ impl Default for Pace {
 }
 
 impl Pace {
+    pub fn writing_time(&self, load: &Load) -> Duration {
+        Duration::try_from_secs_f64(load.seconds() * self.slowness).unwrap_or(LONG_STEP)
+    }
+
     /// Whether a step that has executed for `elapsed` has enough.
     pub fn is_full(&self, elapsed: Duration, load: &Load) -> bool {
         elapsed >= EXECUTION_TIME
-            || elapsed.as_secs_f64() + load.seconds() * self.slowness
-                >= self.step_time.as_secs_f64()
+            || elapsed + self.writing_time(load) >= self.step_time
             || (load.records as f64 >= LARGE_STATE_RECORDS && load.rewritten() >= MOST_REWRITTEN)
     }
 
@@ -89,7 +104,7 @@ mod tests {
     use super::*;
 
     fn changes_in_a_step(pace: &Pace, records: u64) -> usize {
-        let load = |changes| Load { changes, memory_bytes: 0, records };
+        let load = |changes| Load { changes, records, ..Load::default() };
         (0..).step_by(1_000).find(|&changes| pace.is_full(Duration::ZERO, &load(changes))).unwrap()
     }
 
@@ -97,7 +112,7 @@ mod tests {
     fn steps_shrink_on_a_slow_disk_and_grow_again_on_a_fast_one() {
         let (mut pace, records) = (Pace::default(), 100_000_000);
         let first = changes_in_a_step(&pace, records);
-        let load = Load { changes: first, memory_bytes: 0, records };
+        let load = Load { changes: first, records, ..Load::default() };
         pace.wrote(&load, 10 * LONG_STEP);
         assert!(changes_in_a_step(&pace, records) < first / 9);
         (0..4).for_each(|_| pace.wrote(&load, LONG_STEP / 2));

@@ -17,7 +17,8 @@ use crate::disk::{Dir, Mode};
 use crate::protocol::{BlockId, ChainId, HEADER_BYTES, Hash, Header, decode};
 use crate::store::{BlockKey, Found, SEGMENT_HEADER_BYTES, Scan, SegmentHeader, read_frame};
 
-const BATCH_BLOCKS: usize = 8_192;
+/// Each batch is one commit, and the ids of a large one share more pages of `block_heights`.
+const BATCH_BLOCKS: usize = 32_768;
 const BATCH_BYTES: usize = 8 << 20;
 const PROBLEMS_LISTED: usize = 20;
 

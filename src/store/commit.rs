@@ -121,6 +121,17 @@ impl Store {
         if std::mem::replace(&mut self.failed, true) {
             return Err(StorageError::Database("an earlier commit failed".into()));
         }
+        self.carry_out(step, began, demanded, give_up)
+            .map_err(|error| self.reader.engine.with_cause(error))
+    }
+
+    fn carry_out(
+        &mut self,
+        step: &Step,
+        began: Duration,
+        demanded: Option<Reason>,
+        give_up: Signal<'_>,
+    ) -> Result<Result<(), Unusable>> {
         let frames = step.frames.values().map(|frame| frame.location().end()).max();
         let indexed = self.indexed.max(frames.unwrap_or(self.indexed));
         let cursor = indexed.min(step.unindexed.unwrap_or(indexed));

@@ -13,8 +13,9 @@ use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::engine::{Flow, Read, Table, Tables};
 use super::rows::{BlockKey, concat, damaged};
+use super::step::Signal;
 use super::view::View;
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::protocol::{CheckedBlock, ContractId, Hash, TxId};
 
 /// An event's place in the chain, or with `index` 0 a transaction's.
@@ -81,6 +82,11 @@ impl History {
         }
     }
 
+    /// The rows that fall anywhere in their tables, each perhaps on a page of its own.
+    pub fn scattered_rows(&self) -> usize {
+        self.occurrences.len() + self.topics.len()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         size_of_val(&self.occurrences[..])
             + size_of_val(&self.events[..])
@@ -104,10 +110,17 @@ impl History {
     }
 
     pub(super) fn write(&self, tables: &mut Tables<'_>) -> Result<()> {
-        Self::TABLES.into_iter().try_for_each(|(table, _)| self.write_table(tables, table))
+        Self::TABLES
+            .into_iter()
+            .try_for_each(|(table, _)| self.write_table(tables, table, &|| false))
     }
 
-    pub(super) fn write_table(&self, tables: &mut Tables<'_>, table: Table) -> Result<()> {
+    pub(super) fn write_table(
+        &self,
+        tables: &mut Tables<'_>,
+        table: Table,
+        give_up: Signal<'_>,
+    ) -> Result<()> {
         const RUN_ROWS: usize = 8;
         // Only the rows of one subject are neighbours, and a short run of them is not worth a cursor.
         let subject_bytes = if table == Table::ProgramEventTopics { 64 } else { 32 };
@@ -115,6 +128,7 @@ impl History {
         keys.chunk_by(|a, b| a[..subject_bytes] == b[..subject_bytes]).try_for_each(|run| match run
             .len()
         {
+            _ if give_up() => Err(StorageError::Interrupted),
             ..RUN_ROWS => run.iter().try_for_each(|key| tables.insert(table, key, &[])),
             _ => tables.insert_sorted(table, run.iter().map(|key| (key, []))),
         })

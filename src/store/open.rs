@@ -33,18 +33,18 @@ const GENESIS_FRAME: Location =
 pub struct Options {
     /// The database's name in the data directory.
     pub file: String,
-    /// Shared between redb's cache and the rows and values of a step.
+    /// Shared between redb's cache and the changes of a step.
     pub cache_bytes: usize,
     pub commit_interval: Duration,
-    /// How many threads may help the committing one.
+    /// With none, the committing thread works alone. A step has work for one.
     pub helpers: usize,
 }
 
 impl Options {
-    /// What a step's changes may take in memory. A sixteenth of the whole is left for the lists
-    /// of pages that redb keeps outside its cache.
+    /// What a step's changes may take in memory. The three shares leave a quarter, for the lists of
+    /// pages that redb keeps outside its cache, and for what the allocator has yet to give back.
     pub fn step_bytes(&self) -> usize {
-        self.cache_bytes / 2
+        self.cache_bytes / 16 * 7
     }
 
     /// What the values that a step replaces may take, while they wait to be written.
@@ -58,8 +58,9 @@ impl Options {
         changes * BYTES_PER_CHANGE > self.page_cache_bytes()
     }
 
+    /// A long step sweeps more pages than any cache holds, and the system's own is close behind this one.
     fn page_cache_bytes(&self) -> usize {
-        self.cache_bytes / 8 * 3
+        self.cache_bytes / 4
     }
 }
 
@@ -173,7 +174,7 @@ impl Store {
     /// A reader that leaves nothing in the database's cache, for use before the first commit.
     /// After that it is the usual one, since an unforced commit lives in that cache.
     pub fn uncached_reader(&self) -> Result<Reader> {
-        const CACHE_BYTES: usize = 1 << 20;
+        const CACHE_BYTES: usize = 4 << 20;
         if self.forcing.committed {
             return Ok(self.reader.clone());
         }

@@ -157,7 +157,16 @@ impl Sweep<'_, '_> {
     ) {
         let Batch { plan, timelines, .. } = batch;
         match records {
-            [] => timelines.begin(Planned::EMPTY),
+            // Most of a bucket is untouched by a short step, and has only one version.
+            _ if records.iter().all(|record| record.updates.is_empty()) => {
+                let start = leaves.len();
+                leaves.extend(
+                    records.iter().filter_map(|record| {
+                        Some(Leaf { key: *record.key, value: *record.stored? })
+                    }),
+                );
+                timelines.begin(plan.leaves(depth, &leaves[start..]));
+            }
             [Record { key, stored, updates }] => {
                 let mut leaf = |value: Option<Digest>| {
                     value.map_or(Planned::EMPTY, |value| plan.leaf(&key.0, &value.hash))

@@ -3,15 +3,16 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use ting::chain::Source;
+use ting::chain::{BlockRef, Source};
 use ting::execute::Fault;
 use ting::programs::coin::{self, SigningKey, Terms};
 use ting::programs::kv::Op;
 use ting::protocol::*;
-use ting::store::{BlockKey, PART_BYTES};
+use ting::store::{BlockKey, PART_BYTES, Table};
 
 use crate::forge::{Forge, Made, Recipe, naive_root, put};
 use crate::rig::{self, Rig, Turn};
+use crate::sim_disk;
 
 /// A sibling of `block` that claims the same state, whatever `change` does to it.
 fn altered(forge: &mut Forge, block: BlockId, change: impl FnOnce(&mut Block)) -> BlockId {
@@ -153,7 +154,10 @@ fn a_value_written_again_leaves_no_undo_data_whatever_its_size() {
     rig.import(&forge, &blocks[2..]);
     let undo_rows = |rig: &Rig, block: &BlockId| {
         let mut rows = 0;
-        let count = |_, _| Ok(ControlFlow::Continue(rows += 1));
+        let count = |_, _| {
+            rows += 1;
+            Ok(ControlFlow::Continue(()))
+        };
         rig.view().replaced_digests(&forge.key(*block), count).unwrap();
         rows
     };
@@ -233,4 +237,33 @@ fn a_long_index_loads_after_a_clean_stop_and_after_a_crash() {
     rig.import(&forge, &blocks[8_299..]);
     let rig = Rig::on(&forge, rig.disk.image().lose_power(1), &rig::settings()).unwrap();
     assert_eq!((rig.tip(), rig.snapshot().held_headers), (blocks[8_299], 8_301));
+}
+
+#[test]
+fn a_step_takes_no_more_blocks_than_the_disk_has_room_for() {
+    let mut forge = Forge::dev();
+    let genesis = forge.genesis;
+    let blocks = churn(&mut forge, genesis, 10, 1_000);
+    let heights = [1 << 20, 1 << 30].map(|room| {
+        let mut rig = Rig::new(&forge, &rig::settings());
+        store(&mut rig, &forge, &blocks);
+        rig.disk.machine().free_bytes = rig.setup.settings.min_free_bytes + room;
+        rig.step().unwrap();
+        rig.chain.metadata().tip.height
+    });
+    assert_eq!(heights, [4, 10]);
+}
+
+#[test]
+fn a_commit_names_the_failure_that_another_thread_met() {
+    let mut forge = Forge::dev();
+    let blocks = forge.grow(forge.genesis, 1);
+    let mut rig = Rig::new(&forge, &rig::settings());
+    rig.import(&forge, &blocks);
+    let mut rig = rig.restart(&forge, &rig::settings());
+    let (view, at) = (rig.view(), rig.disk.machine().operations);
+    rig.disk.machine().fault = Some(sim_disk::Fault { at, for_good: false, no_space: false });
+    view.size(Table::BlockChanges).unwrap_err();
+    let error = rig.chain.invalidate(BlockRef::Id(blocks[0])).unwrap_err().to_string();
+    assert!(error.contains("cannot read") && error.contains("Input/output error"), "{error}");
 }

@@ -20,7 +20,7 @@ use crate::store::{BlockReader, BlockWriter, Mend, Reason, Store, Tail};
 
 /// Opening connects for this long, which is more than a crash can leave to do again. A longer
 /// backlog is connected while the node serves.
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+const CONNECT_TIME: Duration = Duration::from_secs(12);
 
 /// How far opening moves the tip.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,7 +90,12 @@ impl Chain {
         chain.pace.step_time = pace::OPENING_STEP;
         let connecting = opening == Opening::Connect;
         chain.recover(&mut tail, &mut |chain, _| Ok(connecting && chain.step(&|| false)?))?;
-        while connecting && dir.uptime() < deadline && chain.step(&|| dir.uptime() >= deadline)? {
+        // The deadline shortens the last step, but never gives one up: that could cost the old tip.
+        while connecting && let Some(left) = deadline.checked_sub(dir.uptime()) {
+            chain.pace.step_time = left.min(pace::OPENING_STEP);
+            if !chain.step(&|| false)? {
+                break;
+            }
             chain.setup.vm.check_stop()?;
         }
         chain.pace.step_time = pace::LONG_STEP;

@@ -50,7 +50,9 @@ impl Backend {
             None => on_file(&self.file.handle, argument),
             Some(scratch) => on_scratch(&mut scratch.lock(), argument),
         };
-        result.map_err(|error| BackendError::Io(io::Error::other(error)))
+        result
+            .inspect_err(|error| self.file.note_failure(error))
+            .map_err(|error| BackendError::Io(io::Error::other(error)))
     }
 }
 

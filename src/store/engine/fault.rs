@@ -34,19 +34,9 @@ pub(super) struct Fault(StorageError);
 
 impl<E: Into<redb::Error>> From<E> for Fault {
     fn from(error: E) -> Self {
-        let damaged =
-            |what: &dyn std::fmt::Display| StorageError::Damaged(format!("chain.redb: {what}"));
         Self(match error.into() {
             redb::Error::Io(error) => match error.downcast::<StorageError>() {
-                Ok(StorageError::Io { cause, .. })
-                    if matches!(
-                        cause.kind(),
-                        ErrorKind::UnexpectedEof | ErrorKind::InvalidInput
-                    ) =>
-                {
-                    damaged(&"a page lies past the end of the file")
-                }
-                Ok(ours) => ours,
+                Ok(ours) => of_file(ours),
                 // The backend's errors are all ours, so this is redb's verdict on the contents.
                 Err(error) => damaged(&error),
             },
@@ -55,6 +45,22 @@ impl<E: Into<redb::Error>> From<E> for Fault {
             | redb::Error::ValueTooLarge(_)) => StorageError::Database(error.to_string()),
             error => damaged(&error),
         })
+    }
+}
+
+fn damaged(what: &dyn std::fmt::Display) -> StorageError {
+    StorageError::Damaged(format!("chain.redb: {what}"))
+}
+
+/// What a failure of the file means for the database.
+pub(super) fn of_file(error: StorageError) -> StorageError {
+    match &error {
+        StorageError::Io { cause, .. }
+            if matches!(cause.kind(), ErrorKind::UnexpectedEof | ErrorKind::InvalidInput) =>
+        {
+            damaged(&"a page lies past the end of the file")
+        }
+        _ => error,
     }
 }
 

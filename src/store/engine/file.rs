@@ -5,6 +5,7 @@
 //! so the disk can take the pages meanwhile, and takes them once.
 
 use std::cell::Cell;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -30,14 +31,28 @@ pub(super) struct DatabaseFile {
     pub handle: Handle,
     /// Set while a transaction whose pages have spilled commits.
     pub expects_repeats: AtomicBool,
+    /// Room to read what a write would replace.
+    present: Mutex<Vec<u8>>,
     /// Held through each sync. The system reports a lost write to one sync only, so none may run
     /// beside another, or succeed after one has failed.
     sync_failed: Mutex<bool>,
+    /// redb tells only the thread that met it, and then fails the others without a cause.
+    pub first_failure: Mutex<Option<StorageError>>,
 }
 
 impl DatabaseFile {
     pub fn new(handle: Handle) -> Arc<Self> {
-        Arc::new(Self { handle, expects_repeats: false.into(), sync_failed: false.into() })
+        let (expects_repeats, present, sync_failed, first_failure) = Default::default();
+        Arc::new(Self { handle, expects_repeats, present, sync_failed, first_failure })
+    }
+
+    pub fn note_failure(&self, error: &StorageError) {
+        if let StorageError::Io { operation, path, cause } = error {
+            let copy = || {
+                StorageError::io(operation, path)(io::Error::new(cause.kind(), cause.to_string()))
+            };
+            self.first_failure.lock().get_or_insert_with(copy);
+        }
     }
 
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
@@ -51,8 +66,9 @@ impl DatabaseFile {
     /// committed, and the next opening drops the page cache.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         if self.expects_repeats.load(Ordering::Relaxed) {
-            let mut present = vec![0; bytes.len()];
-            self.handle.read_at(offset, &mut present)?;
+            let present = &mut *self.present.lock();
+            present.resize(bytes.len(), 0);
+            self.handle.read_at(offset, present)?;
             if present == bytes {
                 return Ok(());
             }
@@ -65,6 +81,9 @@ impl DatabaseFile {
         if *failed {
             return Err(StorageError::Database("an earlier sync failed".into()));
         }
-        self.handle.sync(Site::Database).inspect_err(|_| *failed = true)
+        self.handle.sync(Site::Database).inspect_err(|error| {
+            *failed = true;
+            self.note_failure(error)
+        })
     }
 }

@@ -20,7 +20,7 @@ use redb::{Database, ReadableDatabase, TableHandle};
 pub use table::{Table, TableSize};
 pub(super) use write::{Tables, Transaction};
 
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::parallel;
 
 /// An open database.
@@ -70,6 +70,14 @@ impl Engine {
         let outcomes = parallel::both(early, || Ok(transaction.commit(forced)), sync);
         file.expects_repeats.store(false, Ordering::Relaxed);
         outcomes.and_then(|(committed, ())| committed)
+    }
+
+    /// Replaces "an earlier operation failed" by that failure, whichever thread met it.
+    pub fn with_cause(&self, error: StorageError) -> StorageError {
+        match self.1.first_failure.lock().take_if(|_| matches!(error, StorageError::Database(_))) {
+            Some(cause) => fault::of_file(cause),
+            None => error,
+        }
     }
 
     /// Those of our tables that the database lacks.

@@ -59,7 +59,7 @@ pub(super) fn beside<T>(
     let dense = changes.len() as u64 > view.metadata.records / DENSE_SHARE;
     let (readers, batches) = bounded::<Batch>(3 * BATCHES_AHEAD);
     std::thread::scope(|scope| {
-        // An error is left for the sweep to meet, and it does without a reader that cannot start.
+        // What fails here fails the sweep too. It can do without a reader that does not start.
         let read = || {
             if dense {
                 read_in_clusters();

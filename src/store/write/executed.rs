@@ -22,8 +22,9 @@ pub(super) fn write(
     let changes = &effects.changes;
     let passage =
         Passage { blocks, changes, keep: Table::BlockChanges, values_first: false, give_up };
-    let [occurrences, events, topics] = History::TABLES
-        .map(|(table, _)| move |tables: &mut Tables<'_>| history.write_table(tables, table));
+    let [occurrences, events, topics] = History::TABLES.map(|(table, _)| {
+        move |tables: &mut Tables<'_>| history.write_table(tables, table, give_up)
+    });
     let rows = |tables: &mut Tables<'_>| {
         put_by_block(tables, Table::BlockLimits, blocks.iter().zip(limits))?;
         connect(tables, blocks.iter())

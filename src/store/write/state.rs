@@ -70,7 +70,8 @@ impl<S: Source> Passage<'_, S> {
                     let firsts = self.by_record().scan(0, |next, span| {
                         Some(swept.replaced[std::mem::replace(next, *next + span.len())])
                     });
-                    let lengths = firsts.collect();
+                    let mut lengths = Vec::with_capacity(self.changes.len());
+                    lengths.extend(firsts);
                     rest(&lengths).map(|()| (lengths, swept))
                 };
                 parallel::both(helped, values, tree)

@@ -37,7 +37,8 @@ pub(super) fn write_values<S: Source>(
     waiting_bytes: usize,
 ) -> Result<Vec<Option<u32>>> {
     let mut kept = Kept { passage, waiting_bytes, bytes: vec![], rows: vec![] };
-    let (mut lengths, mut new, mut old) = (vec![], vec![], vec![]);
+    let (mut lengths, mut new, mut old) =
+        (Vec::with_capacity(passage.changes.len()), vec![], vec![]);
     let mut lane = ahead.lane(Table::Records, passage.changes.iter().map(S::key));
     for span in passage.by_record() {
         let (first, last) = (&span[0], &span[span.len() - 1]);
