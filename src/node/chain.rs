@@ -87,6 +87,7 @@ pub(super) fn run(
         .or_else(
             |error| if matches!(error, StorageError::Interrupted) { Ok(()) } else { Err(error) },
         )
+        .map_err(|error| this.chain.reader().with_cause(error))
         .context("the chain stopped")?;
 
     _ = queues.feeders_done.recv();

@@ -122,7 +122,7 @@ impl Store {
             return Err(StorageError::Database("an earlier commit failed".into()));
         }
         self.carry_out(step, began, demanded, give_up)
-            .map_err(|error| self.reader.engine.with_cause(error))
+            .map_err(|error| self.reader.with_cause(error))
     }
 
     fn carry_out(

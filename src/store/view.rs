@@ -29,6 +29,11 @@ impl Reader {
         let metadata = required(&snapshot, Table::Metadata, STATE_KEY)?;
         Ok(View { snapshot, metadata, blocks: self.blocks.clone() })
     }
+
+    /// Once one thread's read or write has failed, the others are told only that. This gives the cause.
+    pub fn with_cause(&self, error: StorageError) -> StorageError {
+        self.engine.with_cause(error)
+    }
 }
 
 /// One commit, whole, whatever is committed later.

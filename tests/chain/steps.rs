@@ -255,7 +255,7 @@ fn a_step_takes_no_more_blocks_than_the_disk_has_room_for() {
 }
 
 #[test]
-fn a_commit_names_the_failure_that_another_thread_met() {
+fn a_failure_that_another_reader_met_first_keeps_its_cause() {
     let mut forge = Forge::dev();
     let blocks = forge.grow(forge.genesis, 1);
     let mut rig = Rig::new(&forge, &rig::settings());
@@ -264,6 +264,7 @@ fn a_commit_names_the_failure_that_another_thread_met() {
     let (view, at) = (rig.view(), rig.disk.machine().operations);
     rig.disk.machine().fault = Some(sim_disk::Fault { at, for_good: false, no_space: false });
     view.size(Table::BlockChanges).unwrap_err();
-    let error = rig.chain.invalidate(BlockRef::Id(blocks[0])).unwrap_err().to_string();
+    let error = rig.chain.invalidate(BlockRef::Id(blocks[0])).unwrap_err();
+    let error = rig.chain.reader().with_cause(error).to_string();
     assert!(error.contains("cannot read") && error.contains("Input/output error"), "{error}");
 }
