@@ -103,7 +103,7 @@ pub fn measure(command: &mut Command) -> Timed {
 
 /// Runs a command of the node. With none running, that takes in opening and the forced close.
 pub fn timed(home: &Home, args: &[&str]) -> Timed {
-    measure(home.command(args).env("TING_LOG", "error"))
+    measure(home.command(args).env("TING_LOG", std::env::var("TING_LOG").unwrap_or("error".into())))
 }
 
 /// Starts a node and asks for its status. Gives the seconds up to the answer too.

@@ -6,7 +6,7 @@ use std::time::Duration;
 const EXECUTION_TIME: Duration = Duration::from_millis(2_500);
 /// With its writing, a step aims to take no longer than this. On a large state the pages that a
 /// step touches hardly grow with its changes, so a long step is several times faster for each.
-pub(super) const LONG_STEP: Duration = Duration::from_secs(25);
+pub(super) const LONG_STEP: Duration = Duration::from_secs(40);
 /// While the node opens, nobody is served until the step ends.
 pub(super) const OPENING_STEP: Duration = Duration::from_secs(4);
 

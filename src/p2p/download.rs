@@ -13,7 +13,7 @@ use crate::store::{BlockKey, SLICE_BYTES};
 
 /// Bodies that are asked for, on their way or waiting for the chain. One block at a time may pass
 /// this, or one that is larger could never come.
-const WINDOW_BYTES: usize = 32 << 20;
+const WINDOW_BYTES: usize = 16 << 20;
 /// A branch is abandoned when its first missing block has made no progress for this long, or
 /// for the shorter time if every peer lacks it.
 const ABANDON_TIME: Duration = Duration::from_secs(60);

@@ -41,10 +41,10 @@ pub struct Options {
 }
 
 impl Options {
-    /// What a step's changes may take in memory. The three shares leave a quarter, for the lists of
+    /// What a step's changes may take in memory. The three shares leave over a quarter, for the lists of
     /// pages that redb keeps outside its cache, and for what the allocator has yet to give back.
     pub fn step_bytes(&self) -> usize {
-        self.cache_bytes / 16 * 7
+        self.cache_bytes / 32 * 13
     }
 
     /// What the values that a step replaces may take, while they wait to be written.

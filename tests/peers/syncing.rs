@@ -117,7 +117,7 @@ fn bodies_come_from_several_peers_out_of_order_and_each_once() {
 
 #[test]
 fn no_more_than_the_window_is_fetched_while_the_chain_is_busy() {
-    const WINDOW: usize = 32 << 20;
+    const WINDOW: usize = 16 << 20;
     let mut forge = Forge::dev();
     let genesis = forge.genesis;
     let tip = *pad(&mut forge, genesis, 80, 600_000).last().unwrap();

@@ -20,7 +20,7 @@ use crate::store::{BlockReader, BlockWriter, Mend, Reason, Store, Tail};
 
 /// Opening connects for this long, which is more than a crash can leave to do again. A longer
 /// backlog is connected while the node serves.
-const CONNECT_TIME: Duration = Duration::from_secs(12);
+const CONNECT_TIME: Duration = Duration::from_secs(11);
 
 /// How far opening moves the tip.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
