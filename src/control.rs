@@ -5,9 +5,13 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use std::sync::Arc;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 
-use crate::api::{Request, Response, Session};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::api::{Api, Request, Response, Session};
 use crate::disk::Dir;
 use crate::protocol::encoded_len;
 use crate::query::{Answer, Kind};
@@ -39,8 +43,14 @@ fn receive<T: BorshDeserialize>(reader: &mut impl Read) -> io::Result<T> {
 }
 
 /// Answers one client's requests until it hangs up.
-pub fn serve(stream: &UnixStream, mut session: Session) {
-    let mut reader = BufReader::new(stream);
+pub fn serve(stream: &Arc<UnixStream>, api: &Api) {
+    let watched = stream.clone();
+    let has_left = move || {
+        let mut hangup = [PollFd::new(&*watched, PollFlags::empty())];
+        poll(&mut hangup, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    };
+    let mut session = Session::new(Api { has_left: Some(Arc::new(has_left)), ..api.clone() });
+    let mut reader = BufReader::new(&**stream);
     loop {
         let (answer, understood) = match receive(&mut reader) {
             Ok(request) => (session.dispatch(request), true),

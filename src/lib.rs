@@ -21,6 +21,10 @@ mod protocol;
 pub mod signal;
 #[cfg(not(feature = "internals"))]
 mod signal;
+#[cfg(feature = "internals")]
+pub mod warning;
+#[cfg(not(feature = "internals"))]
+mod warning;
 
 #[cfg(feature = "internals")]
 pub mod disk;

@@ -3,18 +3,17 @@
 //! There are only gauges and histograms. Those read the same in OpenMetrics, which the library
 //! writes, and in the older format that many tools still expect; counters do not.
 
-use std::path::Path;
-
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::api::Api;
-use crate::disk::Mode;
+
 use crate::error::Result;
 use crate::query::{Answer, Kind};
-use crate::store::BLOCKS_DIR;
+use crate::store::{segment_name, segment_numbers};
+use crate::warning::Cause;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -28,6 +27,17 @@ pub fn text(api: &Api) -> Answer<String> {
     let version = ("version", env!("CARGO_PKG_VERSION").into());
     info.get_or_create(&[version, ("chain_id", api.setup.network.chain_id.to_string())]).set(1);
     registry.register("build_info", "The release and the chain, as labels", info);
+
+    let (causes, warnings) = (Family::<[(&str, &str); 1], Gauge>::default(), api.warnings());
+    for (cause, label) in Cause::ALL {
+        let holds = warnings.iter().any(|warning| warning.cause == Some(cause));
+        causes.get_or_create(&[("cause", label)]).set(holds.into());
+    }
+    registry.register(
+        "not_ready",
+        "1 for each cause of a warning that keeps the node from being ready",
+        causes,
+    );
 
     let meters = api.setup.dir.meters();
     for (name, help, histogram) in [
@@ -55,11 +65,16 @@ fn chain(api: &Api) -> Vec<Reading> {
     vec![
         ("height", "The tip's height", status.height),
         ("best_header_height", "The best header's height", status.best_header_height),
-        ("caught_up", "1 once the node has caught up", api.is_caught_up().into()),
+        (
+            "tip_age_seconds",
+            "How long ago the tip is dated",
+            api.setup.dir.time_ms().saturating_sub(chain.tip_time_ms) / 1000,
+        ),
+        ("caught_up", "1 while the node is ready", api.unready().is_none().into()),
         ("settled_height", "The highest settled block", status.settled_height),
         ("undo_pruned_height", "The highest block without undo data", status.undo_pruned),
         ("held_headers", "Index entries in memory", status.held_headers),
-        ("branches", "Branches, the canonical one included", chain.tips.len() as u64),
+        ("branches", "Branches, the canonical one included", chain.branches),
         ("replaying", "1 while a replay runs", status.replaying.is_some().into()),
         ("records", "Records in the state", status.records),
         ("warnings", "Warnings in the status", status.warnings.len() as u64),
@@ -74,9 +89,10 @@ fn chain(api: &Api) -> Vec<Reading> {
 
 fn resources(api: &Api) -> Result<Vec<Reading>> {
     let (dir, settings) = (&api.setup.dir, &api.setup.settings);
-    let length = |name: &Path| dir.open(name, Mode::Read)?.length();
-    let segment = |name: &String| length(&Path::new(BLOCKS_DIR).join(name));
-    let segments = dir.list(BLOCKS_DIR)?.iter().map(segment).sum::<Result<u64>>()?;
+    let segments = segment_numbers(dir)?
+        .into_iter()
+        .map(|file| dir.length(segment_name(file)))
+        .sum::<Result<u64>>()?;
     let (blocks, programs) = (api.reader.blocks.cached().1, api.setup.vm.cached_bytes());
     let meters = dir.meters();
     Ok(vec![
@@ -87,9 +103,13 @@ fn resources(api: &Api) -> Result<Vec<Reading>> {
             "The most state that is cached",
             settings.store.cache_bytes as u64,
         ),
-        ("database_bytes", "The length of chain.redb", length(settings.store.file.as_ref())?),
+        ("database_bytes", "The length of chain.redb", dir.length(&settings.store.file)?),
         ("block_files_bytes", "The length of all block files", segments),
-        ("disk_free_bytes", "Free space in the data directory", dir.free_bytes()?),
+        (
+            "disk_free_bytes",
+            "Free space on the fullest disk that is written",
+            dir.space(api.setup.least_spare()?.1)?.free_bytes,
+        ),
         ("disk_reserve_bytes", "The free space below which storing stops", settings.min_free_bytes),
         ("http_connections", "Open HTTP connections", meters.http_connections.get() as u64),
         ("http_buffered_bytes", "Held for HTTP clients", meters.http_buffered_bytes.get() as u64),

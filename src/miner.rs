@@ -1,12 +1,13 @@
 //! The `miner` role: grinding a template. A mined block enters the chain like any other.
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::api::{Api, PoolCommand, PushResult};
 use crate::chain::Source;
 use crate::config::{Config, DEV_NETWORK};
 use crate::programs::coin;
-use crate::protocol::{Block, CheckedBlock, Genesis};
+use crate::protocol::{Block, CheckedBlock, Genesis, check_clock};
 use crate::query::{Answer, Kind};
 use crate::store::BlockKey;
 
@@ -35,22 +36,42 @@ impl Miner {
     }
 
     /// A template on the best branch, once the tip has settled on it.
-    pub fn template(&self) -> Answer<Block> {
+    fn template(&self) -> Answer<Block> {
         if let Some(objection) = &self.objection {
             return Err(Kind::Invalid.because(objection));
         }
         self.api.wait(Duration::MAX, |chain| Ok(!chain.moving && chain.replay.is_none()))?;
-        self.api.ask(&self.api.roles.mempool, PoolCommand::Template)
+        if let Some(problem) = self.api.wrong_clock() {
+            return Err(Kind::Conflict.because(problem));
+        }
+        let block = self.api.ask(&self.api.roles.mempool, PoolCommand::Template)?;
+        check_clock(&block.header, self.api.setup.dir.time_ms()).map_err(|error| {
+            Kind::Conflict.because(format!("no other node would take the next block: {error}"))
+        })?;
+        Ok(block)
+    }
+
+    /// Mines one block for whoever holds `asker`, and gives up when they have gone.
+    pub fn mine_for(&self, asker: Weak<()>) -> Answer<BlockKey> {
+        let api =
+            Api { has_left: Some(Arc::new(move || asker.strong_count() == 0)), ..self.api.clone() };
+        let miner = Self { api, objection: self.objection.clone() };
+        loop {
+            miner.api.check_wanted()?;
+            if let Some(block) = miner.mine(miner.template()?)? {
+                return Ok(block);
+            }
+        }
     }
 
     /// Grinds a template and connects the block. `None` if the template went stale first.
-    pub fn mine(&self, mut block: Block) -> Answer<Option<BlockKey>> {
+    fn mine(&self, mut block: Block) -> Answer<Option<BlockKey>> {
         let (shared, dir) = (&self.api.shared, &self.api.setup.dir);
         let (began, arrivals) = (dir.uptime(), shared.pool.read().arrivals());
         // From a fixed nonce, a block mined after `invalidate` could be the marked one again.
         block.header.nonce = u128::from(dir.time_ms()) << 64 | began.as_nanos();
         while !block.header.grind(ATTEMPTS) {
-            self.api.setup.vm.check_stop()?;
+            self.api.check_wanted()?;
             let life = if shared.pool.read().arrivals() == arrivals {
                 TEMPLATE_LIFE
             } else {

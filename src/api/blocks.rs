@@ -1,19 +1,22 @@
 //! Requests that bring blocks, take them away, or override their validity.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::command::{BlockBatch, ChainCommand, Reply};
 use super::handle::Api;
 use super::request::{Exported, Imported, Marked, Outcome, PushResult, Pushed, Response};
 use crate::chain::{Accepted, Arrival, MarkError, Refusal, Snapshot, Source};
+use crate::error::StorageError;
 use crate::protocol::{BlockId, CheckedBlock};
-use crate::query::{self, Answer, Failure, Fate, Kind};
+use crate::query::{Answer, Failure, Fate, Fates, Kind};
 use crate::store::{BlockKey, push_frame};
 
 /// How long an answer waits for the tip to settle. The node carries on regardless.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The same, where the client asks again and shows progress in between.
 const SHORT_PATIENCE: Duration = Duration::from_millis(500);
+const PROBLEMS_LISTED: usize = 20;
 const EXPORT_BYTES: usize = 4 << 20;
 
 fn is_settled(chain: &Snapshot) -> bool {
@@ -50,7 +53,7 @@ impl Api {
             Some(Accepted::Known) | None => return Ok(PushResult::Known),
         }
         self.wait(patience, |chain| Ok(!chain.moving || self.reader.view()?.is_canonical(&key)?))?;
-        let fate = query::fate(&self.reader.view()?, &key)?;
+        let fate = Fates::new(&self.reader.view()?)?.of(&key)?;
         match self.problem(fate) {
             Some(problem) => Err(Kind::Invalid.because(problem)),
             None => {
@@ -68,7 +71,7 @@ impl Api {
                 },
             ),
             Fate::Marked(block) => Some(refused(block, &Refusal::Marked).message),
-            Fate::Canonical | Fate::Side { .. } => None,
+            Fate::Canonical | Fate::Side => None,
         }
     }
 
@@ -112,13 +115,18 @@ impl Api {
         }
         // A node that syncs may not come to rest for a long time, but these blocks are done with.
         settled |= side.is_empty() && !blocks.is_empty();
-        let mut problems = vec![];
+        let (mut fates, mut invalid) = (Fates::new(&view)?, BTreeSet::new());
         for block in side.iter().filter(|_| settled) {
-            problems.extend(
-                self.problem(query::fate(&view, block)?)
-                    .filter(|problem| !problems.contains(problem)),
-            );
+            invalid.insert(fates.of(block)?);
         }
+        if invalid.contains(&Fate::Side) && self.shared.chain.get().blocked {
+            return Err(StorageError::NoRoom.into());
+        }
+        let mut problems: Vec<_> = invalid
+            .into_iter()
+            .filter_map(|fate| self.problem(fate))
+            .take(PROBLEMS_LISTED)
+            .collect();
         let failure = self.shared.chain.get().replay_failure.clone().filter(|_| !side.is_empty());
         problems.extend(
             failure.map(|cause| format!("the best branch needs a replay, which failed: {cause}")),
@@ -156,14 +164,16 @@ impl Api {
         &self,
         command: impl FnOnce(Reply<Result<BlockId, MarkError>>) -> ChainCommand,
     ) -> Answer<Marked> {
-        let id =
-            self.ask(&self.roles.chain, command)?.map_err(|error| Kind::Invalid.because(error))?;
+        let id = self.ask(&self.roles.chain, command)?.map_err(|error| match error {
+            MarkError::DiskFull(_) => Kind::NeedsOperator.because(error),
+            _ => Kind::Invalid.because(error),
+        })?;
         let settled = self.wait(PATIENCE, |chain| Ok(is_settled(chain)))?;
         let chain = self.shared.chain.get();
         let tip = chain.metadata.tip;
         Ok(Marked {
             id,
-            settled: settled && chain.replay_failure.is_none(),
+            settled: settled && chain.replay_failure.is_none() && !chain.blocked,
             height: tip.height,
             tip: tip.id,
         })

@@ -1,8 +1,10 @@
 //! What the roles' threads receive.
 
+use std::sync::{Arc, Weak};
+
 use crossbeam::channel::{Receiver, Sender};
 
-use crate::chain::{Accepted, Arrival, BlockRef, Errand, MarkError, Report, Source};
+use crate::chain::{Accepted, Arrival, BlockRef, Errand, MarkError, Report, Source, Tip};
 use crate::mempool::{self, DeferredItem, Rejection, Submitted};
 use crate::protocol::{Block, BlockId, Transaction, TxId};
 use crate::query::Answer;
@@ -26,17 +28,22 @@ pub struct PeerErrand {
     pub reply: Reply<Report>,
 }
 
-/// Taken before any block.
+/// The operator's: taken before any block, and a long step gives way to one.
 pub enum ChainCommand {
     Invalidate(BlockRef, Reply<Result<BlockId, MarkError>>),
     Reconsider(BlockRef, Reply<Result<BlockId, MarkError>>),
-    /// The commit interval has passed.
-    Force,
-    /// Force, and wait until `release` disconnects.
+    /// Force, and wait a moment for `release`. A message gets through only while the hold lasts.
     HoldCommits {
         release: Receiver<()>,
         reply: Reply<Cursor>,
     },
+}
+
+/// Work for `chain` that can wait for the end of a step.
+pub enum Chore {
+    /// The commit interval has passed.
+    Force,
+    ListTips(Reply<Arc<[Tip]>>),
 }
 
 pub enum PoolCommand {
@@ -46,8 +53,12 @@ pub enum PoolCommand {
     Template(Reply<Block>),
     /// Answers once the pool has caught up with the chain.
     Deferred(Reply<Vec<DeferredItem>>),
-    DropDeferred(TxId, Reply<bool>),
+    DropDeferred(TxId, Reply<Answer<bool>>),
 }
 
 /// Mine one block.
-pub struct MineCommand(pub Reply<Answer<BlockKey>>);
+pub struct MineCommand {
+    pub reply: Reply<Answer<BlockKey>>,
+    /// The work is given up once this has gone.
+    pub asker: Weak<()>,
+}

@@ -1,35 +1,40 @@
 //! The one dispatch.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam::channel::{Sender, bounded};
 
-use super::command::{ChainCommand, MineCommand, PoolCommand};
+use super::command::{ChainCommand, Chore, PoolCommand};
 use super::handle::Api;
-use super::request::{DatabaseStats, Occurrences, Part, Public, Request, Response};
-use crate::disk::Mode;
+use super::request::{DatabaseStats, Hold, Occurrences, Part, Public, Request, Response};
+
 use crate::error::StorageError;
 use crate::mempool;
 use crate::protocol::Hash;
-use crate::query::{self, Answer, Failure, Kind, QUERY_COMPUTE, RecordRead};
-use crate::store::{PART_BYTES, Table};
+use crate::query::{self, Allowance, Answer, Failure, Kind, RecordRead};
+use crate::store::{PART_BYTES, Table, WrittenPages};
+
+/// How long a reader waits for the chain to list its many branches.
+const TIPS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// One client's requests, in order.
 pub struct Session {
     api: Api,
-    /// The chain commits nothing while this is here.
+    /// Ends the chain's hold on commits, if that has not ended by itself.
     hold: Option<Sender<()>>,
+    written: Arc<WrittenPages>,
     /// The chain forgets no branch while this is here: the next batch may extend it.
     importing: Option<Arc<()>>,
 }
 
 impl Session {
     pub fn new(api: Api) -> Self {
-        Self { api, hold: None, importing: None }
+        Self { api, hold: None, written: Arc::default(), importing: None }
     }
 
     pub fn dispatch(&mut self, request: Request) -> Answer<Response> {
-        self.hold = None;
+        let hold = self.hold.take().filter(|_| request == Request::EndHold);
         let api = &self.api;
         self.importing = matches!(request, Request::Import(_)).then(|| api.shared.imports.clone());
         if request != Request::Stop {
@@ -50,14 +55,16 @@ impl Session {
             Request::RemovePeer(address) => Response::of(&api.remove_peer(address)?),
             Request::Deferred => Response::of(&api.ask(&api.roles.mempool, PoolCommand::Deferred)?),
             Request::DropDeferred(id) => {
-                match api.ask(&api.roles.mempool, |reply| PoolCommand::DropDeferred(id, reply))? {
+                match api
+                    .ask(&api.roles.mempool, |reply| PoolCommand::DropDeferred(id, reply))??
+                {
                     true => Response::of(&serde_json::json!({ "dropped": id })),
                     false => Err(Kind::NotFound.because(format!(
                         "transaction {id} is not deferred; `ting deferred list` shows which are"
                     ))),
                 }
             }
-            Request::Mine => Response::of(&api.ask(&api.roles.miner, MineCommand)??),
+            Request::Mine => Response::of(&api.mine()?),
             Request::Import(blocks) => Response::of(&api.import(blocks)?),
             Request::Outcome(blocks) => Response::of(&api.outcome(&blocks)?),
             Request::Export { from, to, after } => api.export(from, to, after),
@@ -67,21 +74,22 @@ impl Session {
             Request::Reconsider(block) => {
                 Response::of(&api.mark(|reply| ChainCommand::Reconsider(block, reply))?)
             }
+            Request::TrackWrites => {
+                self.written = api.reader.track_writes();
+                Response::of(&())
+            }
+            Request::EndHold => Response::of(&hold.is_some_and(|hold| hold.send(()).is_ok())),
             Request::HoldCommits => {
                 let (hold, release) = bounded(0);
                 let cursor = api
                     .ask(&api.roles.chain, |reply| ChainCommand::HoldCommits { release, reply })?;
                 self.hold = Some(hold);
-                Response::of(&cursor)
+                Response::of(&Hold { cursor, written: self.written.take() })
             }
             Request::DatabaseStats => {
                 let view = api.reader.view()?;
                 Response::of(&DatabaseStats {
-                    file_bytes: api
-                        .setup
-                        .dir
-                        .open(&api.setup.settings.store.file, Mode::Read)?
-                        .length()?,
+                    file_bytes: api.setup.dir.length(&api.setup.settings.store.file)?,
                     tables: Table::ALL.into_iter().map(|table| view.size(table)).collect::<Result<
                         _,
                         StorageError,
@@ -112,7 +120,12 @@ impl Api {
         let view = || self.reader.view();
         match request {
             Public::Status => Response::of(&self.status()),
-            Public::Tips(page) => Response::of(&page.of(&self.shared.chain.get().tips)?),
+            Public::Tips(page) => {
+                let listed = || self.ask_within(TIPS_PATIENCE, &self.roles.chores, Chore::ListTips);
+                Response::of(
+                    &page.of(&self.shared.chain.get().tips.clone().map_or_else(listed, Ok)?)?,
+                )
+            }
             Public::Peers(page) => Response::of(&self.peers(&page)?),
             Public::Block(block) => Response::of(&query::block(&view()?, block)?),
             Public::BlockPart { block, offset } => {
@@ -142,7 +155,7 @@ impl Api {
                 self.setup.dir.time_ms(),
                 &[],
                 action,
-                QUERY_COMPUTE,
+                Allowance::QUERY,
             )?),
             Public::Submit(transaction) => {
                 Response::of(&self.submit(transaction, mempool::Sender::Client)?)

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crossbeam::channel::{Sender, bounded, select};
+use crossbeam::channel::{SendTimeoutError, Sender, bounded, select};
 use parking_lot::{Mutex, RwLock};
 
-use super::command::{BlockBatch, ChainCommand, MineCommand, PeerErrand, PoolCommand, Reply};
+use super::command::{
+    BlockBatch, ChainCommand, Chore, MineCommand, PeerErrand, PoolCommand, Reply,
+};
 use super::peers::Peers;
 use crate::chain::{Setup, Snapshot};
 use crate::error::StorageError;
 use crate::mempool::Pool;
 use crate::protocol::Limits;
-use crate::query::{self, Answer, Failure, Live, Status};
+use crate::query::{self, Answer, Failure, Kind, Live, Status};
 use crate::signal::{Bell, Published, Stop};
-use crate::store::Reader;
+use crate::store::{BlockKey, Reader};
 
 /// A signal handler can only set a flag, so every wait looks at that this often.
 const STOP_POLL: Duration = Duration::from_millis(100);
@@ -26,6 +28,8 @@ pub struct Api {
     pub reader: Reader,
     pub shared: Arc<Shared>,
     pub roles: Roles,
+    /// Tells whether the client has left, if it can. Nothing then waits on its behalf.
+    pub has_left: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
 
 /// What the roles show to others.
@@ -41,6 +45,8 @@ pub struct Shared {
     /// Each session that is in the middle of an import holds a clone.
     pub imports: Arc<()>,
     pub replay_height: AtomicU64,
+    /// The uptime, in seconds, when `chain` last had nothing holding it up.
+    pub chain_ran_at: AtomicU64,
     /// The last damage that a query ran into.
     pub damage: Mutex<Option<String>>,
 }
@@ -49,6 +55,7 @@ pub struct Shared {
 #[derive(Clone)]
 pub struct Roles {
     pub chain: Sender<ChainCommand>,
+    pub chores: Sender<Chore>,
     pub blocks: Sender<BlockBatch>,
     pub errands: Sender<PeerErrand>,
     pub mempool: Sender<PoolCommand>,
@@ -62,18 +69,50 @@ fn stopping() -> Failure {
 impl Api {
     /// Sends a command and waits for its reply, unless the node stops first.
     pub fn ask<C, T>(&self, role: &Sender<C>, command: impl FnOnce(Reply<T>) -> C) -> Answer<T> {
+        self.ask_within(Duration::MAX, role, command)
+    }
+
+    /// As `ask`, for a caller that has others to serve.
+    pub fn ask_within<C, T>(
+        &self,
+        patience: Duration,
+        role: &Sender<C>,
+        command: impl FnOnce(Reply<T>) -> C,
+    ) -> Answer<T> {
         let (stop, (reply, answer)) = (&self.shared.stop, bounded(1));
-        select! {
-            send(role, command(reply)) -> sent => sent.map_err(|_| stopping())?,
-            recv(stop.requested) -> _ => return Err(stopping()),
+        let deadline = self.setup.dir.uptime().saturating_add(patience);
+        let go_on = || match self.setup.dir.uptime() < deadline {
+            true => self.check_wanted(),
+            false => Err(Kind::Unavailable.because("the node is busy; try again in a moment")),
+        };
+        let mut unsent = command(reply);
+        while let Err(error) = role.send_timeout(unsent, STOP_POLL) {
+            let SendTimeoutError::Timeout(command) = error else { return Err(stopping()) };
+            go_on()?;
+            unsent = command;
         }
         loop {
             select! {
                 recv(answer) -> answer => return answer.map_err(|_| stopping()),
                 recv(stop.requested) -> _ => return answer.try_recv().map_err(|_| stopping()),
-                default(STOP_POLL) => self.setup.vm.check_stop()?,
+                default(STOP_POLL) => go_on()?,
             }
         }
+    }
+
+    /// Fails once the node is stopping or the client has left.
+    pub fn check_wanted(&self) -> Answer<()> {
+        self.setup.vm.check_stop()?;
+        match self.has_left.as_ref().is_some_and(|has_left| has_left()) {
+            true => Err(Kind::Unavailable.because("the client has left")),
+            false => Ok(()),
+        }
+    }
+
+    /// Mines one block, and returns once it is connected.
+    pub fn mine(&self) -> Answer<BlockKey> {
+        let asker = Arc::new(());
+        self.ask(&self.roles.miner, |reply| MineCommand { reply, asker: Arc::downgrade(&asker) })?
     }
 
     /// Waits until `done` accepts the chain's snapshot. False if that takes over `patience`.
@@ -85,7 +124,7 @@ impl Api {
         let (wakes, deadline) =
             (self.shared.chain.changed.wakes(), self.setup.dir.uptime().saturating_add(patience));
         while !done(&self.shared.chain.get())? {
-            self.setup.vm.check_stop()?;
+            self.check_wanted()?;
             let Some(left) = deadline.checked_sub(self.setup.dir.uptime()) else {
                 return Ok(false);
             };
@@ -96,15 +135,6 @@ impl Api {
 
     pub fn status(&self) -> Status {
         let shared = &self.shared;
-        let unreadable = self.reader.blocks.unreadable();
-        let unreadable = unreadable.first().map(|first| {
-            let others = if unreadable.len() > 1 {
-                format!(", like {} more,", unreadable.len() - 1)
-            } else {
-                String::new()
-            };
-            StorageError::Unreadable { block: format!("{first}{others}") }.to_string()
-        });
         let live = Live {
             own_votes: shared.own_votes,
             running: shared.serving,
@@ -112,15 +142,8 @@ impl Api {
             replay_height: shared.replay_height.load(Ordering::Relaxed),
             peers: shared.peers.listing.get().peers.len() as u64,
             mempool: shared.pool.read().len() as u64,
-            warnings: shared.damage.lock().iter().cloned().chain(unreadable).collect(),
+            warnings: self.warnings().into_iter().map(|warning| warning.text).collect(),
         };
         query::status(&self.setup.network, &shared.chain.get(), live)
-    }
-
-    /// Whether the tip is within one block of the best header and, if peers are configured, one of
-    /// them has been heard from since the start.
-    pub fn is_caught_up(&self) -> bool {
-        let (unheard, chain) = (self.shared.peers.listing.get().unheard, self.shared.chain.get());
-        !unheard && !chain.behind && chain.replay.is_none()
     }
 }

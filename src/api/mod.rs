@@ -7,11 +7,12 @@ mod blocks;
 mod command;
 mod dispatch;
 mod handle;
+mod health;
 mod peers;
 mod request;
 mod transactions;
 
-pub use command::{BlockBatch, ChainCommand, MineCommand, PeerErrand, PoolCommand, Reply};
+pub use command::{BlockBatch, ChainCommand, Chore, MineCommand, PeerErrand, PoolCommand, Reply};
 pub use dispatch::Session;
 pub use handle::{Api, Roles, Shared};
 pub use peers::Peers;

@@ -1,5 +1,7 @@
 //! Requests, and the answers that have no home in `query`.
 
+use std::ops::Range;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -9,7 +11,7 @@ use crate::config::PeerAddress;
 use crate::p2p::{Absent, PeerInfo};
 use crate::protocol::{Action, BlockId, ContractId, Hash, Transaction, TxId};
 use crate::query::{Answer, EventFilter, Kind, List, Occurrence, Page, RecordRead};
-use crate::store::{BlockKey, TableSize};
+use crate::store::{BlockKey, Cursor, TableSize};
 
 /// The control channel carries these as they are. `Stop` stays first, so that any release can
 /// stop any other.
@@ -43,8 +45,12 @@ pub enum Request {
     },
     Invalidate(BlockRef),
     Reconsider(BlockRef),
-    /// Forces, and commits nothing more until the session's next request or its end.
+    /// From here on the session notes which pages of the database are written.
+    TrackWrites,
+    /// Forces, and commits nothing more for a moment, or until the session's next request.
     HoldCommits,
+    /// Whether the hold has lasted until now.
+    EndHold,
     DatabaseStats,
     AddPeer(PeerAddress),
     RemovePeer(PeerAddress),
@@ -190,6 +196,14 @@ pub struct Marked {
     pub settled: bool,
     pub height: u64,
     pub tip: BlockId,
+}
+
+/// The database while commits are held.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub cursor: Cursor,
+    /// The bytes of its file that were written since the last hold, or since `TrackWrites`.
+    pub written: Vec<Range<u64>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

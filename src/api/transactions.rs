@@ -5,20 +5,25 @@ use super::handle::Api;
 use crate::mempool::{Rejection, Sender, Submitted};
 use crate::programs::coin::{PublicKey, account_input};
 use crate::protocol::{Action, Transaction, decode};
-use crate::query::{self, Answer, CallResult, Kind};
+use crate::query::{self, Allowance, Answer, CallResult, Failure, Kind};
+
+impl From<Rejection> for Failure {
+    fn from(rejection: Rejection) -> Self {
+        let kind = match rejection {
+            Rejection::Busy | Rejection::Full | Rejection::SenderLimit => Kind::Unavailable,
+            Rejection::OnChain | Rejection::Underbid(_) => Kind::Conflict,
+            Rejection::DiskFull(_) => Kind::NeedsOperator,
+            _ => Kind::Invalid,
+        };
+        kind.because(rejection)
+    }
+}
 
 impl Api {
     pub fn submit(&self, transaction: Transaction, sender: Sender) -> Answer<Submitted> {
         let verdict = self
             .ask(&self.roles.mempool, |reply| PoolCommand::Submit(transaction, sender, reply))??;
-        verdict.map_err(|rejection| {
-            let kind = match rejection {
-                Rejection::Busy | Rejection::Full | Rejection::SenderLimit => Kind::Unavailable,
-                Rejection::OnChain | Rejection::Underbid(_) => Kind::Conflict,
-                _ => Kind::Invalid,
-            };
-            kind.because(rejection)
-        })
+        Ok(verdict?)
     }
 
     /// Returns once the mempool has caught up with the chain.
@@ -34,7 +39,7 @@ impl Api {
                 self.setup.dir.time_ms(),
                 earlier,
                 action,
-                u64::MAX,
+                Allowance::OPERATOR,
             )
         };
         let at_tip = run(&[], action.clone())?;
@@ -59,7 +64,8 @@ impl Api {
         let waiting = self.shared.pool.read().signed_by(key);
         let (view, time_ms) = (self.reader.view()?, self.setup.dir.time_ms());
         let action = Action::Call { program, input: account_input(key) };
-        let result = query::call(&view, &self.setup.vm, time_ms, &waiting, action, u64::MAX)?;
+        let result =
+            query::call(&view, &self.setup.vm, time_ms, &waiting, action, Allowance::OPERATOR)?;
         decode("account", &result.output.0).map_err(|error| Kind::Invalid.because(error))
     }
 }

@@ -1,6 +1,6 @@
 //! A block's one way in, from wherever it comes.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::Chain;
@@ -80,10 +80,17 @@ pub enum Refusal {
     Marked,
     #[error("it is invalid, or lies above a block that is")]
     Failed,
-    #[error(
-        "the disk has less free space than min_free_disk_mib, so nothing is stored until there is room"
-    )]
+    #[error("storing it would leave the disk less free space than min_free_disk_mib; make room")]
     NoRoom,
+}
+
+impl From<Bar> for Refusal {
+    fn from(bar: Bar) -> Self {
+        match bar {
+            Bar::Failed => Self::Failed,
+            Bar::Marked => Self::Marked,
+        }
+    }
 }
 
 /// Stands for every block accepted up to some moment.
@@ -97,7 +104,8 @@ pub(super) struct Intake {
     appends: Vec<Append>,
     /// Appended or about to be, and not yet synced, in order.
     unsynced: VecDeque<BlockKey>,
-    unsynced_keys: BTreeSet<BlockKey>,
+    /// The same, with their lengths.
+    unsynced_lengths: BTreeMap<BlockKey, u64>,
     issued: Ticket,
     committed: Ticket,
     backlog_blocks: u64,
@@ -111,7 +119,12 @@ impl Intake {
     }
 
     pub fn is_appending(&self, block: &BlockKey) -> bool {
-        self.unsynced_keys.contains(block)
+        self.unsynced_lengths.contains_key(block)
+    }
+
+    /// Of each block that may not be in its file yet.
+    pub fn unsynced_lengths(&self) -> impl Iterator<Item = u64> {
+        self.unsynced_lengths.values().copied()
     }
 
     pub fn connected(&mut self, bytes: u64) {
@@ -137,31 +150,29 @@ impl Chain {
         }
         let new = self.index.get(&key).is_none();
         if new && let Err(refusal) = self.index_header(key, &block.header, source)? {
-            return Ok(Accepted::Refused(refusal));
+            return self.refuse_unindexed(block, source, refusal).map(Accepted::Refused);
         }
-        let entry = self.index.entry(&key)?;
-        let refusal = match (source, entry.bar) {
-            // A frame on disk may have been acknowledged, so it is indexed whatever its fate.
-            (Source::OnDisk(_), _) => None,
-            (_, Some(Bar::Marked)) => Some(Refusal::Marked),
-            (_, Some(Bar::Failed)) => Some(Refusal::Failed),
-            _ if entry.location.is_none() && !self.alarms.has_room() => Some(Refusal::NoRoom),
-            _ => None,
-        };
-        if let Some(refusal) = refusal {
-            match refusal {
-                Refusal::NoRoom if new => self.drop_header(key),
-                _ if new => self.hold(key, None),
-                _ => {}
+        let Entry { bar, location, .. } = *self.index.entry(&key)?;
+        // A frame on disk may have been acknowledged, so it is indexed whatever its fate.
+        if !matches!(source, Source::OnDisk(_)) {
+            if let Some(bar) = bar {
+                self.follow_refused(&[(key, block.header)])?;
+                if new {
+                    self.hold(key, None);
+                }
+                return Ok(Accepted::Refused(bar.into()));
             }
-            return Ok(Accepted::Refused(refusal));
+            if location.is_none() && !self.room.admits(block.bytes.len() as u64) {
+                if new {
+                    self.drop_header(key);
+                }
+                return Ok(Accepted::Refused(Refusal::NoRoom));
+            }
         }
-        if let Some(location) = entry.location {
+        if let Some(location) = location {
             return self.accept_again(block, source, &location);
         }
-        // Under a stored block it fills a gap, as one that was asked for would.
-        let stored = |child| self.index.get(&child).is_some_and(|child| child.location.is_some());
-        if source == Source::Pushed && !self.index.children(&key).any(stored) {
+        if source == Source::Pushed {
             self.hold(key, Some(block.bytes));
             return Ok(if self.intake.is_appending(&key) {
                 Accepted::Stored
@@ -172,6 +183,29 @@ impl Chain {
         self.store_held_below(&block.header);
         self.store_body(key, block.bytes, source);
         Ok(Accepted::Stored)
+    }
+
+    /// A block whose parent is not in the index may still be known to lie above an invalid one.
+    fn refuse_unindexed(
+        &mut self,
+        block: Arrival,
+        source: Source,
+        refusal: Refusal,
+    ) -> Result<Refusal> {
+        let (id, parent) = (block.key.id, BlockKey::parent_of(&block.header));
+        if matches!(refusal, Refusal::Header(_)) || matches!(source, Source::OnDisk(_)) {
+            return Ok(refusal);
+        }
+        if let Some(refusal) = self.refusal_above(&parent) {
+            return self.follow_refused(&[(block.key, block.header)]).map(|_| refusal);
+        }
+        let marked = [Some(id), Some(parent.id), self.refused.invalid_below(&parent.id)];
+        let Some(marked) = marked.into_iter().flatten().find(|id| self.index.marks().contains(id))
+        else {
+            return Ok(refusal);
+        };
+        self.refused.link(id, parent.id, marked);
+        Ok(Refusal::Marked)
     }
 
     /// A block that is stored already is appended again only to replace a damaged frame.
@@ -185,13 +219,17 @@ impl Chain {
         let replaces = match source {
             // The later frame is the one that the node used, and indexing it moves the cursor on.
             Source::OnDisk(_) => true,
-            Source::Imported => blocks.read_back(&block.key, stored)?.is_none(),
+            // A frame that the disk cannot give back needs replacing too.
+            Source::Imported => !matches!(blocks.read_back(&block.key, stored), Ok(Some(_))),
             Source::Requested | Source::Pushed | Source::Mined => {
                 blocks.unreadable().contains(&block.key)
             }
         };
         if !replaces {
             return Ok(Accepted::Known);
+        }
+        if !matches!(source, Source::OnDisk(_)) && !self.room.admits(block.bytes.len() as u64) {
+            return Ok(Accepted::Refused(Refusal::NoRoom));
         }
         self.store_body(block.key, block.bytes, source);
         Ok(Accepted::Stored)
@@ -204,18 +242,31 @@ impl Chain {
         header: &Header,
         source: Source,
     ) -> Result<Result<(), Refusal>> {
+        match self.check_header(key, header, source)? {
+            Ok(entry) => self.index.insert(key, entry),
+            Err(refusal) => return Ok(Err(refusal)),
+        }
+        self.adopt_waiting(key).map(Ok)
+    }
+
+    /// Applies every rule to a header, and makes its entry.
+    pub(super) fn check_header(
+        &self,
+        key: BlockKey,
+        header: &Header,
+        source: Source,
+    ) -> Result<Result<Entry, Refusal>> {
         let (network, known) = (&self.setup.network, Known::new(&self.index, self.store.reader()));
         if let Err(error) = header.check_alone(&key.id, &network.chain_id, &network.genesis) {
             return Ok(Err(error.into()));
         }
         let parent = BlockKey::parent_of(header);
         let Some(parent_work) = known.work(&parent)? else {
-            let marked = [key.id, parent.id].iter().any(|id| self.index.marks().contains(id));
             return Ok(Err(match known.view()?.find(&parent.id)? {
                 Some(real) if real != parent => {
                     HeaderError::Height { found: key.height, expected: real.height + 1 }.into()
                 }
-                _ if marked && !matches!(source, Source::OnDisk(_)) => Refusal::Marked,
+
                 _ => Refusal::UnknownParent(parent.id),
             }));
         };
@@ -227,15 +278,12 @@ impl Chain {
             return Ok(Err(error.into()));
         }
         let limits = known.child_limits(&network.genesis, &parent)?;
-        drop(known);
         let row = HeaderRow {
             header: header.clone(),
             status: Status::Header,
             work: parent_work + Work::of(&header.target),
         };
-        self.index.insert(key, Entry::new(row, limits, None));
-        self.adopt_waiting(key)?;
-        Ok(Ok(()))
+        Ok(Ok(Entry::new(row, limits, None)))
     }
 
     /// Indexes the stored blocks that waited for this header, and those that waited for them.
@@ -264,9 +312,11 @@ impl Chain {
             return self.index_frame(key, frame);
         }
         self.store.reader().blocks.remember(key.id, bytes.clone());
+        self.room.take(bytes.len() as u64);
+        self.intake.unsynced_lengths.insert(key, bytes.len() as u64);
         self.intake.appends.push(Append { id: key.id, bytes });
         self.intake.unsynced.push_back(key);
-        self.intake.unsynced_keys.insert(key);
+
         self.intake.issued.0 += 1;
     }
 
@@ -289,7 +339,7 @@ impl Chain {
     pub fn synced(&mut self, frames: Vec<SyncedFrame>) {
         for frame in frames {
             if let Some(key) = self.intake.unsynced.pop_front() {
-                self.intake.unsynced_keys.remove(&key);
+                self.intake.unsynced_lengths.remove(&key);
                 self.index_frame(key, frame);
             }
         }

@@ -41,10 +41,7 @@ impl Chain {
 
     /// The heaviest connectable block that grows the reference or clears the margin against it.
     fn best(&self) -> BlockKey {
-        let mut side = self.index.side(Class::Connectable).peekable();
-        let most = side.peek().map(|(work, _)| *work);
-        let heaviest_side =
-            side.take_while(|(work, _)| Some(*work) == most).map(|(_, block)| block);
+        let heaviest_side = self.index.side(Class::Connectable).take(1).map(|(_, block)| block);
         let reference = self.reference();
         match self.heaviest(heaviest_side.chain([self.index.connectable(self.index.tip)])) {
             Some(heaviest) if self.clears_margin(&heaviest, &reference) => heaviest,
@@ -59,7 +56,7 @@ impl Chain {
     }
 
     /// Of equal blocks, the one whose frame comes first.
-    fn heaviest(&self, blocks: impl IntoIterator<Item = BlockKey>) -> Option<BlockKey> {
+    pub(super) fn heaviest(&self, blocks: impl IntoIterator<Item = BlockKey>) -> Option<BlockKey> {
         blocks.into_iter().max_by_key(|block| {
             self.index.get(block).map(|entry| (entry.work, Reverse(entry.location)))
         })

@@ -22,6 +22,7 @@ impl Chain {
         for crossing in blocks.iter().take_while(|crossing| crossing.block.height > reached) {
             self.index.disconnect(crossing.tip);
             self.redo.insert(crossing.block);
+            self.reader().blocks.unreadable().renew(crossing.block);
         }
         Ok(())
     }
@@ -63,10 +64,24 @@ impl Chain {
         Ok(())
     }
 
+    /// Takes note of the frames that any thread has found damaged. A canonical block keeps its rows.
+    pub(super) fn hear_of_unreadable(&mut self) {
+        let mut unreadable = self.store.reader().blocks.unreadable();
+        self.unreadable_side.extend(unreadable.take_news());
+        self.unreadable_side.retain(|block| {
+            let is_stored_aside = match self.index.get(block) {
+                Some(entry) => !entry.canonical && entry.location.is_some(),
+                None => self.index.waiting.contains_key(block),
+            };
+            is_stored_aside && unreadable.contains(block)
+        });
+    }
+
     /// Forgets a block whose frame no longer reads back. Its header stays, so it can be fetched again.
     pub(super) fn forget_body(&mut self, block: BlockKey) -> Result<()> {
         log::warn!("forgetting {block} until it is supplied again");
         self.redo.remove(&block);
+        self.index.waiting.remove(&block);
         self.index.update(&block, |entry| (entry.status, entry.location) = (Status::Header, None));
         // The next start would not find it, so the move is now measured against what is left.
         if let Some(origin) = &mut self.moving_from {

@@ -8,8 +8,9 @@ use super::accept::{Accepted, Arrival, Source};
 use super::headers::{Followed, HeaderRun, Scout};
 use super::lineage::Known;
 use crate::error::Result;
-use crate::protocol::Work;
+use crate::protocol::{Work, clears_margin};
 use crate::store::BlockKey;
+use crate::warning::{Cause, Warning};
 
 /// Bodies are wanted up to this far above the first one that is missing.
 const BODY_WINDOW: u64 = 8_192;
@@ -63,6 +64,9 @@ pub(super) struct Withheld(BTreeMap<BlockKey, Offer>);
 
 struct Offer {
     max_bytes: u64,
+    parent: BlockKey,
+    /// Of the branch that was abandoned.
+    work: Work,
     at: Duration,
 }
 
@@ -93,22 +97,47 @@ impl Chain {
     /// lighter branch which can be had becomes the best header's.
     fn abandon(&mut self, block: BlockKey) {
         let missing = self.index.get(&block).filter(|entry| entry.location.is_none());
-        let Some(max_bytes) = missing.map(|entry| entry.limits.data) else { return };
+        let Some((max_bytes, parent)) = missing.map(|entry| (entry.limits.data, entry.parent()))
+        else {
+            return;
+        };
         let branch = self.index.descendants(block, |_| true);
         if branch.iter().any(|block| self.is_being_stored(block)) {
             return;
         }
         log::warn!("no peer supplies {block}, so its branch is set aside until one does");
+        let work = branch.iter().map(|block| self.work(block)).max().unwrap_or_default();
         for above in branch.iter().rev() {
             let stored = self.index.get(above).and_then(|at| Some((at.row(), at.location?)));
             self.index.waiting.extend(stored.map(|stored| (*above, stored)));
             self.index.remove(above);
             self.held.release(above);
         }
-        self.withheld.0.insert(block, Offer { max_bytes, at: self.setup.dir.uptime() });
+        self.withheld
+            .0
+            .insert(block, Offer { max_bytes, parent, work, at: self.setup.dir.uptime() });
         if self.withheld.0.len() > WITHHELD_KEPT {
             self.withheld.0.pop_first();
         }
+    }
+
+    /// Stands while the tip would move to an abandoned branch, if it could be had.
+    pub(super) fn withheld_warning(&self) -> Option<Warning> {
+        let (tip, genesis) = (self.index.get(&self.index.tip)?, &self.setup.network.genesis);
+        let (block, _) = self.withheld.0.iter().find(|(block, offer)| {
+            let leads = offer.parent == self.index.tip
+                || clears_margin(genesis, offer.work, tip.work, &tip.header.target);
+            let is_barred =
+                self.index.get(&offer.parent).is_some_and(|parent| parent.bar.is_some());
+            leads
+                && !is_barred
+                && self.index.get(block).is_none()
+                && !self.index.marks().contains(&block.id)
+        })?;
+        Some(Cause::MissingBlock.warning(format!(
+            "no peer supplies {block}, whose branch has more work than the tip; add a peer that has it, \
+             or `ting import` it"
+        )))
     }
 
     fn is_being_stored(&self, block: &BlockKey) -> bool {
@@ -116,7 +145,7 @@ impl Chain {
     }
 
     fn survey(&self) -> Result<Survey> {
-        let (best, storing) = (self.best_header(), self.alarms.has_room());
+        let (best, storing) = (self.best_header(), self.room.is_storing());
         let known = Known::new(&self.index, self.reader());
         Ok(Survey {
             best_work: self.work(&best),
@@ -165,7 +194,8 @@ impl Chain {
 
     fn singles(&self, known: &Known<'_>) -> Result<Vec<Want>> {
         let mut singles = vec![];
-        for block in self.reader().blocks.unreadable().into_iter().take(SINGLES) {
+        let unreadable: Vec<_> = self.reader().blocks.unreadable().blocks().take(SINGLES).collect();
+        for block in unreadable {
             if !self.is_being_stored(&block) && known.view()?.stored(&block)?.is_some() {
                 let max_bytes = known.view()?.frame(&block)?.location().length;
                 singles.push(Want { block, max_bytes });

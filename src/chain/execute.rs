@@ -38,11 +38,13 @@ impl Chain {
         let judged = suspect_at == Some(0);
         if judged && let Some(Verdict::Invalid(fault)) = self.judge(&blocks[0])? {
             self.fail(blocks[0], fault);
+            self.review_refused()?;
             return self.commit(Action::None, began, None);
         }
         let Setup { dir, settings, .. } = &self.setup;
-        // The free space is otherwise looked at only between steps.
-        let room = dir.free_bytes()?.saturating_sub(settings.min_free_bytes);
+        // An estimate, so that few steps have to be given up for want of room.
+        let room =
+            settings.store.spare_bytes(dir, &settings.store.file, settings.min_free_bytes)?;
         let (executed, load, mut obstacle) = self.run(blocks, |load| {
             load.memory_bytes >= settings.store.step_bytes()
                 || load.disk_bytes() >= room

@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 
 use super::Chain;
 use super::accept::{Refusal, Source};
-use super::index::Bar;
+
 use super::lineage::{Known, Lineage};
 use crate::error::Result;
-use crate::protocol::{Ancestry, Header, MEDIAN_SPAN, Work, check_clock};
+use crate::protocol::{Ancestry, Genesis, Header, HeaderError, MEDIAN_SPAN, Work, check_clock};
 use crate::store::{BlockKey, Status};
 
 /// Headers are not indexed further than this above the stored part of their branch.
@@ -19,7 +19,32 @@ const HEADER_WINDOW: u64 = 32_768;
 /// With full runs, a fork of 16 million blocks.
 const MAX_WAYPOINTS: usize = 8_192;
 
-type Keyed = (BlockKey, Header);
+pub(super) type Keyed = (BlockKey, Header);
+
+/// The end of a chain of checked headers, with all that it takes to check the next.
+#[derive(Debug, Clone)]
+pub(super) struct Front {
+    pub ancestry: Ancestry,
+    pub work: Work,
+}
+
+impl Front {
+    /// Applies the header rules to the next header, and moves on to it if it passes.
+    pub fn advance(
+        &mut self,
+        genesis: &Genesis,
+        key: &BlockKey,
+        header: &Header,
+    ) -> Result<(), HeaderError> {
+        let ancestry = &mut self.ancestry;
+        ancestry.check(genesis, header, &key.id)?;
+        ancestry.times_ms.truncate(MEDIAN_SPAN - 1);
+        ancestry.times_ms.insert(0, header.time_ms);
+        ancestry.parent = header.clone();
+        self.work = self.work + Work::of(&header.target);
+        Ok(())
+    }
+}
 
 /// One or more headers, each the parent of the next.
 #[derive(Debug, Clone)]
@@ -40,8 +65,8 @@ pub struct Scout {
     /// The known block that the chain starts from.
     anchor: BlockKey,
     waypoints: VecDeque<BlockKey>,
-    /// The end of what is checked, and its work. `None` in the second pass.
-    front: Option<Box<(Ancestry, Work)>>,
+    /// `None` in the second pass.
+    front: Option<Box<Front>>,
 }
 
 /// What became of a run of headers.
@@ -65,6 +90,14 @@ pub enum Followed {
     /// They cannot be taken now, which is nobody's fault.
     Later,
     Refused(BlockKey, Refusal),
+    /// As `Refused`, for sound headers above an invalid block. Their work counts, so those after
+    /// `furthest` are wanted too, or else those after `last`.
+    AboveInvalid {
+        block: BlockKey,
+        refusal: Refusal,
+        last: BlockKey,
+        furthest: BlockKey,
+    },
 }
 
 impl Chain {
@@ -74,16 +107,29 @@ impl Chain {
         let sound = &run.0[..obstacle.as_ref().map_or(run.0.len(), |(position, _)| *position)];
         let followed = self.follow(sound, scout)?;
         self.shed(best);
-        Ok(match (followed, obstacle) {
+        match (followed, obstacle) {
             (followed @ (Followed::Again { .. } | Followed::Refused(..)), _) | (followed, None) => {
-                followed
+                Ok(followed)
             }
-            (_, Some((position, outcome))) => {
-                if matches!(outcome, Followed::Refused(_, Refusal::Failed)) {
-                    self.hold_failed(&run.0[position..])?;
-                }
-                outcome
+            (_, Some((position, Followed::Refused(_, refusal)))) => {
+                self.refuse_run(&run.0[position..], refusal)
             }
+            (_, Some((_, outcome))) => Ok(outcome),
+        }
+    }
+
+    fn refuse_run(&mut self, run: &[Keyed], refusal: Refusal) -> Result<Followed> {
+        let ((block, header), last) = (&run[0], run[run.len() - 1].0);
+        if let Refusal::Header(_) = refusal {
+            // A header counts as a sign of a wrong clock only if nothing else is wrong with it.
+            return Ok(match self.check_header(*block, header, Source::Requested)? {
+                Err(fault @ Refusal::Header(_)) => Followed::Refused(*block, fault),
+                _ => Followed::Refused(*block, refusal),
+            });
+        }
+        Ok(match self.follow_refused(run)? {
+            Some(furthest) => Followed::AboveInvalid { block: *block, refusal, last, furthest },
+            None => Followed::Refused(*block, refusal),
         })
     }
 
@@ -104,10 +150,10 @@ impl Chain {
             let bar = self.index.get(key).or_else(|| self.index.get(&parent?)).and_then(|e| e.bar);
             let refusal = match bar {
                 _ if self.index.marks().contains(&key.id) => Some(Refusal::Marked),
-                Some(Bar::Marked) => Some(Refusal::Marked),
-                Some(Bar::Failed) => Some(Refusal::Failed),
-                None => check_clock(header, now_ms).err().map(Refusal::Header),
+                Some(bar) => Some(bar.into()),
+                None => parent.and_then(|parent| self.refusal_above(&parent)),
             };
+            let refusal = refusal.or(check_clock(header, now_ms).err().map(Refusal::Header));
             if let Some(refusal) = refusal {
                 return Ok(Some((position, Followed::Refused(*key, refusal))));
             }
@@ -148,7 +194,7 @@ impl Chain {
         let mut scout = match (scout, known.work(&parent)?) {
             (Some(scout), _) => scout,
             (None, Some(work)) => {
-                let front = Some(Box::new((known.ancestry(&parent)?, work)));
+                let front = Some(Box::new(Front { ancestry: known.ancestry(&parent)?, work }));
                 Scout { anchor: parent, waypoints: VecDeque::new(), front }
             }
             (None, None) => {
@@ -162,35 +208,18 @@ impl Chain {
             return Ok(Followed::Later);
         }
         let Some(mut front) = scout.front.take() else { return Ok(Followed::Later) };
-        if let Some(refused) = self.check_run(run, &mut front) {
-            return Ok(refused);
+        for (key, header) in run {
+            if let Err(error) = front.advance(&self.setup.network.genesis, key, header) {
+                return Ok(Followed::Refused(*key, error.into()));
+            }
         }
         scout.waypoints.push_back(last);
-        Ok(match (front.1 > self.work(&best), scout.waypoints.len()) {
+        Ok(match (front.work > self.work(&best), scout.waypoints.len()) {
             (true, 1) => self.index_run(run)?.unwrap_or(Followed::Indexed { last, grew: true }),
             (true, _) => Followed::Again { after: scout.anchor, scout },
             (false, MAX_WAYPOINTS..) => Followed::Later,
             (false, _) => Followed::Lighter { last, scout: Scout { front: Some(front), ..scout } },
         })
-    }
-
-    /// Applies the header rules, and moves the scout's front to the end of the run. `None` if
-    /// all of them pass.
-    fn check_run(
-        &self,
-        run: &[Keyed],
-        (ancestry, work): &mut (Ancestry, Work),
-    ) -> Option<Followed> {
-        for (key, header) in run {
-            if let Err(error) = ancestry.check(&self.setup.network.genesis, header, &key.id) {
-                return Some(Followed::Refused(*key, error.into()));
-            }
-            ancestry.times_ms.truncate(MEDIAN_SPAN - 1);
-            ancestry.times_ms.insert(0, header.time_ms);
-            ancestry.parent = header.clone();
-            *work = *work + Work::of(&header.target);
-        }
-        None
     }
 
     /// `None` if all of them are in the index afterwards.
@@ -203,19 +232,6 @@ impl Chain {
             }
         }
         Ok(None)
-    }
-
-    /// The warning about a failed branch counts its checked headers, as many as may be held.
-    fn hold_failed(&mut self, run: &[Keyed]) -> Result<()> {
-        for (key, header) in run {
-            if self.index.get(key).is_none() {
-                if self.index_header(*key, header, Source::Requested)?.is_err() {
-                    break;
-                }
-                self.hold(*key, None);
-            }
-        }
-        Ok(())
     }
 
     /// Drops the bare headers of a branch that another has overtaken.

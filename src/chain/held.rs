@@ -40,7 +40,7 @@ impl Held {
 impl Chain {
     /// Holds a block whose header is in the index, or stores it if its branch now overtakes the tip.
     pub(super) fn hold(&mut self, block: BlockKey, body: Option<Body>) {
-        // Making room here would drop the branch that a warning may be about.
+        // A refused header is not worth a block that may yet be wanted.
         if body.is_none() && self.held.blocks.len() >= HELD_BLOCKS {
             return self.drop_header(block);
         }
@@ -111,14 +111,16 @@ impl Chain {
         held.into_iter().any(|block| self.promote(block))
     }
 
-    /// Stores a held block and those below it, if that lets them be executed at once.
+    /// Stores a held block and those below it, if that lets them be executed at once: for its own
+    /// work, or for that of stored blocks that wait above it.
     fn promote(&mut self, block: BlockKey) -> bool {
         let eligible = self.index.get(&block).is_some_and(|entry| entry.bar.is_none());
-        if !eligible
-            || self.held.body(&block).is_none()
-            || !self.alarms.has_room()
-            || !self.would_be_chosen(&block)
-        {
+        if !eligible || self.held.body(&block).is_none() || !self.room.is_storing() {
+            return false;
+        }
+        let above =
+            self.index.descendants(block, |entry| entry.bar.is_none() && entry.location.is_some());
+        if !self.heaviest(above).is_some_and(|top| self.would_be_chosen(&top)) {
             return false;
         }
         let complete = self.index.descend(block, |entry| !entry.complete);

@@ -3,7 +3,8 @@
 //! No frame could replay a mark, so each change is made durable before it is answered: first in
 //! `marks.json`, which outlives the database, and then in a forced commit.
 
-use std::collections::BTreeSet;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -15,7 +16,7 @@ use crate::config::{self, FileError};
 use crate::disk::{Dir, Mode, Note, Op};
 use crate::error::Result;
 use crate::protocol::{BlockId, encode};
-use crate::store::{Action, BlockKey, Reason, Status};
+use crate::store::{Action, BlockKey, Marks, Reason, Status};
 
 pub const MARKS_FILE: &str = "marks.json";
 
@@ -68,6 +69,12 @@ pub enum MarkError {
     Unconnected(u64),
     #[error("there are {MAX_MARKS} marks already, which is the limit; reconsider some first")]
     TooMany,
+    #[error(
+        "block {0} is neither known here nor marked, so nothing was changed; `ting status` lists the marks, and `ting tips` the branches"
+    )]
+    Unknown(BlockId),
+    #[error("{0}; nothing was changed. Make room, and try again")]
+    DiskFull(String),
 }
 
 /// The checksum catches a flipped digit, which would still be a well-formed id.
@@ -75,14 +82,22 @@ pub enum MarkError {
 #[serde(deny_unknown_fields)]
 struct MarksFile {
     marks: BTreeSet<BlockId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    serial: Option<u64>,
     crc32: u32,
 }
 
+fn checksum(marks: &BTreeSet<BlockId>, serial: Option<u64>) -> u32 {
+    crc32fast::hash(&[encode(marks), serial.iter().flat_map(encode).collect()].concat())
+}
+
 /// The marks in `marks.json`, or what is wrong with it.
-pub fn read_marks(dir: &Dir) -> Result<Result<BTreeSet<BlockId>, String>> {
+pub fn read_marks(dir: &Dir) -> Result<Result<Marks, String>> {
     let path = dir.path(MARKS_FILE);
     Ok(match config::read::<MarksFile>(dir, MARKS_FILE) {
-        Ok(Some(file)) if file.crc32 == crc32fast::hash(&encode(&file.marks)) => Ok(file.marks),
+        Ok(Some(MarksFile { marks, serial, crc32 })) if crc32 == checksum(&marks, serial) => {
+            Ok(Marks { ids: marks, serial: serial.unwrap_or(0) })
+        }
         Ok(Some(_)) => Err(format!("{} fails its checksum", path.display())),
         Ok(None) => Err(format!("{} is missing", path.display())),
         Err(FileError::Storage(error)) => return Err(error),
@@ -91,9 +106,34 @@ pub fn read_marks(dir: &Dir) -> Result<Result<BTreeSet<BlockId>, String>> {
 }
 
 /// Replaces `marks.json`, durably.
-pub fn write_marks(dir: &Dir, marks: &BTreeSet<BlockId>) -> Result<()> {
-    let file = MarksFile { marks: marks.clone(), crc32: crc32fast::hash(&encode(marks)) };
+pub fn write_marks(dir: &Dir, marks: &Marks) -> Result<()> {
+    let serial = Some(marks.serial).filter(|serial| *serial > 0);
+    let file = MarksFile { marks: marks.ids.clone(), serial, crc32: checksum(&marks.ids, serial) };
     dir.replace(MARKS_FILE, Mode::Create, &config::pretty(&file))
+}
+
+/// The newer of `marks.json` and the database's marks, and what to tell the operator if they differ.
+pub fn newer_marks(file: Result<Marks, String>, table: Marks) -> (Marks, Option<String>) {
+    let file = match file {
+        Ok(file) if file.ids == table.ids => {
+            return (Marks { serial: file.serial.max(table.serial), ..table }, None);
+        }
+        Ok(file) => file,
+        Err(problem) => {
+            return (table, Some(format!("{problem}: written again from the database")));
+        }
+    };
+    let (marks, outcome) = match file.serial.cmp(&table.serial) {
+        Ordering::Greater => (file, "is newer than the database's marks: it replaces them"),
+        Ordering::Less => {
+            (table, "is older than the database's marks: written again from the database")
+        }
+        Ordering::Equal => (
+            Marks { ids: &file.ids | &table.ids, serial: table.serial.saturating_add(1) },
+            "differs from the database's marks, and neither is newer: the marks of both are kept",
+        ),
+    };
+    (marks, Some(format!("{MARKS_FILE} {outcome}")))
 }
 
 impl Chain {
@@ -110,8 +150,7 @@ impl Chain {
         if marks.insert(id) && marks.len() > MAX_MARKS {
             return Ok(Err(MarkError::TooMany));
         }
-        self.change_marks(marks, &[])?;
-        Ok(Ok(id))
+        Ok(self.change_marks(marks, &BTreeSet::new())?.map(|()| id))
     }
 
     /// Clears the marks and failures of a block, of all above it and of all below it.
@@ -120,59 +159,105 @@ impl Chain {
             Ok(id) => id,
             refused => return Ok(refused),
         };
-        let mut related = vec![];
-        if let Some(block) = self.hold_again(&id)? {
-            related.extend(self.index.path(block, 0));
-            related.extend(self.index.descendants(block, |_| true));
-        }
-        let mut marks = self.index.marks().clone();
-        marks.remove(&id);
-        related.iter().for_each(|block| _ = marks.remove(&block.id));
-        related.retain(|block| {
-            self.index.get(block).is_some_and(|entry| entry.status == Status::Failed)
-        });
-        self.change_marks(marks, &related)?;
-        Ok(Ok(id))
+        let Some(related) = self.relatives(id)? else { return Ok(Err(MarkError::Unknown(id))) };
+        Ok(self.change_marks(self.index.marks() - &related, &related)?.map(|()| id))
     }
 
-    fn change_marks(&mut self, marks: BTreeSet<BlockId>, retried: &[BlockKey]) -> Result<()> {
-        write_marks(&self.setup.dir, &marks)?;
+    /// A block and all that are known to lie above or below it: in the index, waiting for a parent,
+    /// or lately refused. `None` if the block itself is not known.
+    fn relatives(&mut self, id: BlockId) -> Result<Option<BTreeSet<BlockId>>> {
+        let stored = self.hold_again(&id)?;
+        let indexed =
+            self.index.between(0, u64::MAX).map(|(block, entry)| (block.id, entry.header.parent));
+        let waiting =
+            self.index.waiting.iter().map(|(block, (row, _))| (block.id, row.header.parent));
+        let below: BTreeMap<_, _> = self.refused.links().chain(waiting).chain(indexed).collect();
+        let above: BTreeSet<_> = below.iter().map(|(block, below)| (*below, *block)).collect();
+        let children = |id| {
+            above.range((id, BlockId::ZERO)..=(id, BlockId([0xff; 32]))).map(|(_, child)| *child)
+        };
+
+        let is_known = stored.is_some() || below.contains_key(&id) || children(id).next().is_some();
+        if !is_known && !self.index.marks().contains(&id) {
+            return Ok(None);
+        }
+        let mut related: BTreeSet<_> = std::iter::successors(Some(id), |id| below.get(id).copied())
+            .take(below.len() + 1)
+            .collect();
+        let mut unvisited = vec![id];
+        while let Some(block) = unvisited.pop() {
+            unvisited.extend(children(block).filter(|child| related.insert(*child)));
+        }
+        Ok(Some(related))
+    }
+
+    /// The failed blocks among `retried` are executed again.
+    fn change_marks(
+        &mut self,
+        ids: BTreeSet<BlockId>,
+        retried: &BTreeSet<BlockId>,
+    ) -> Result<Result<(), MarkError>> {
+        let marks = Marks { ids, serial: self.reader().view()?.marks()?.serial.saturating_add(1) };
+        match write_marks(&self.setup.dir, &marks) {
+            Err(error) if error.is_disk_full() => {
+                return Ok(Err(MarkError::DiskFull(error.to_string())));
+            }
+            written => written?,
+        }
         self.apply_marks(marks)?;
-        for block in retried {
-            self.index.update(block, |entry| {
+        self.clear_failures(retried);
+        self.drop_cleared_headers();
+        self.review_refused()?;
+        self.room.try_again();
+        self.commit(Action::None, self.setup.dir.uptime(), Some(Reason::Operator))?;
+        self.setup.dir.note(|| Note::on(Op::Ack, self.setup.dir.resolve(MARKS_FILE)));
+        Ok(Ok(()))
+    }
+
+    fn clear_failures(&mut self, blocks: &BTreeSet<BlockId>) {
+        let is_cleared =
+            |block: &BlockKey, status| status == Status::Failed && blocks.contains(&block.id);
+        let indexed = self
+            .index
+            .between(0, u64::MAX)
+            .filter(|(block, entry)| is_cleared(block, entry.status));
+        for block in indexed.map(|(block, _)| *block).collect::<Vec<_>>() {
+            self.index.update(&block, |entry| {
                 entry.status = Status::Stored;
-                self.unwritten.headers.insert(*block, entry.row());
+                self.unwritten.headers.insert(block, entry.row());
             });
         }
-        self.drop_cleared_headers();
-        self.commit(Action::None, self.setup.dir.uptime(), Some(Reason::Operator))?;
-        self.setup.dir.note(|| Note::on(Op::Ack, MARKS_FILE));
-        Ok(())
-    }
-
-    /// At opening the file wins, since it is written first. The table only stands in for a lost one.
-    pub(super) fn load_marks(&mut self) -> Result<()> {
-        match read_marks(&self.setup.dir)? {
-            Ok(marks) if marks == *self.index.marks() => Ok(()),
-            Ok(marks) => {
-                self.apply_marks(marks)?;
-                self.commit(Action::None, self.setup.dir.uptime(), None)
-            }
-            Err(problem) => {
-                self.recovery.repair(format!("{problem}: written again from the database"));
-                write_marks(&self.setup.dir, self.index.marks())
+        for (block, (row, _)) in &mut self.index.waiting {
+            if is_cleared(block, row.status) {
+                row.status = Status::Stored;
+                self.unwritten.headers.insert(*block, row.clone());
             }
         }
+    }
+
+    /// At opening, brings the older of the file and the table up to the newer.
+    pub(super) fn load_marks(&mut self) -> Result<()> {
+        let (file, table) = (read_marks(&self.setup.dir)?, self.reader().view()?.marks()?);
+        let (marks, repair) = newer_marks(file.clone(), table.clone());
+        repair.into_iter().for_each(|repair| self.recovery.repair(repair));
+        if file.as_ref() != Ok(&marks) {
+            write_marks(&self.setup.dir, &marks)?;
+        }
+        if table != marks {
+            self.apply_marks(marks)?;
+            self.commit(Action::None, self.setup.dir.uptime(), None)?;
+        }
+        self.review_refused()
     }
 
     /// Puts marks in the index and in the next commit.
-    fn apply_marks(&mut self, mut marks: BTreeSet<BlockId>) -> Result<()> {
-        for id in marks.difference(self.index.marks()).copied().collect::<Vec<_>>() {
+    fn apply_marks(&mut self, mut marks: Marks) -> Result<()> {
+        for id in marks.ids.difference(self.index.marks()).copied().collect::<Vec<_>>() {
             if self.hold_again(&id)?.is_some_and(|block| block.height == 0) {
-                marks.remove(&id);
+                marks.ids.remove(&id);
             }
         }
-        self.index.set_marks(marks.clone());
+        self.index.set_marks(marks.ids.clone());
         self.unwritten.marks = Some(marks);
         Ok(())
     }

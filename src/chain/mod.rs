@@ -23,11 +23,14 @@ mod marks;
 mod opening;
 mod pace;
 mod plan;
+mod refused;
 mod replay;
+mod room;
 mod settings;
 mod snapshot;
 mod tally;
 mod tidy;
+mod tips;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -38,13 +41,14 @@ pub use deep::ReplayJob;
 pub use errand::{Errand, Report, Survey, Want};
 pub use headers::{Followed, HeaderRun, Scout};
 pub use lineage::Lineage;
-pub use marks::{BlockRef, MARKS_FILE, MarkError, read_marks, write_marks};
-pub use opening::{Opening, Recovery, create};
+pub use marks::{BlockRef, MARKS_FILE, MarkError, newer_marks, read_marks, write_marks};
+pub use opening::{GENESIS_END, Opening, Recovery, create, create_first_segment};
 pub use replay::{Rebuilt, Replay};
 pub use settings::{Retention, Settings, Setup};
-pub use snapshot::{Snapshot, Tip, TipStatus};
+pub use snapshot::Snapshot;
+pub use tips::{Tip, TipStatus};
 
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::execute::Fault;
 use crate::store::{
     Action, BlockKey, Metadata, Origin, Reader, Reason, Signal, Step, Store, Unusable,
@@ -57,6 +61,9 @@ pub struct Chain {
     intake: accept::Intake,
     held: held::Held,
     withheld: errand::Withheld,
+    refused: refused::Refused,
+    /// Side blocks to forget, because their frames no longer read back.
+    unreadable_side: Vec<BlockKey>,
     /// Frames and rows that the next commit carries.
     unwritten: Step,
     moving_from: Option<Origin>,
@@ -75,7 +82,12 @@ pub struct Chain {
     /// False until the first step.
     stepped: bool,
     recovery: Recovery,
-    alarms: snapshot::Alarms,
+    room: room::Room,
+    /// What opening found in `blocks/` and left alone.
+    strays: Vec<u32>,
+    /// The warning about a failed branch stands, and has been logged.
+    failure_logged: bool,
+    listed_tips: tips::Listed,
     tally: parking_lot::Mutex<tally::Tally>,
 }
 
@@ -100,10 +112,18 @@ impl Chain {
 
     /// Takes the next step, if there is one. `operator_waits` can end a long one early.
     pub fn step(&mut self, operator_waits: Signal<'_>) -> Result<bool> {
+        match self.take_step(operator_waits) {
+            Err(StorageError::NoRoom) => self.step_did_not_fit().map(|()| true),
+            stepped => stepped,
+        }
+    }
+
+    fn take_step(&mut self, operator_waits: Signal<'_>) -> Result<bool> {
         use plan::Plan;
 
         let began = self.setup.dir.uptime();
         self.stepped = true;
+        self.hear_of_unreadable();
         let course = self.course();
         self.steer_replay(&course);
         match self.next_step(&course) {
@@ -117,9 +137,10 @@ impl Chain {
             Plan::Prune { height } => self.prune(height)?,
             Plan::Settle { height } => self.settle(height)?,
             Plan::Forget => self.forget()?,
+            Plan::ForgetUnreadable(block) => self.forget_body(block)?,
             Plan::Rest => {
                 self.intake.rest();
-                self.alarm_on_invalid_branch();
+                self.log_failed_branch();
                 return Ok(self.promote_held());
             }
         }
@@ -156,11 +177,15 @@ impl Chain {
         demanded: Option<Reason>,
         give_up: Signal<'_>,
     ) -> Result<Result<(), Unusable>> {
+        self.unwritten.reserve_bytes = self.reserve_for(&action)?;
         self.unwritten.action = action;
         self.unwritten.moving_from = self.moving_from;
         let outcome = self.store.commit(&self.unwritten, began, demanded, give_up);
         self.unwritten.action = Action::None;
         if let Ok(Ok(())) = outcome {
+            if self.unwritten.reserve_bytes.is_some() {
+                self.room.step_blocks = self.room.step_blocks.saturating_mul(2);
+            }
             self.unwritten = Step { unindexed: self.unwritten.unindexed, ..Step::default() };
             self.intake.committed();
         }

@@ -34,6 +34,7 @@ pub(super) enum Plan {
         height: u64,
     },
     Forget,
+    ForgetUnreadable(BlockKey),
     Rest,
 }
 
@@ -46,18 +47,26 @@ impl Chain {
     }
 
     fn next_action(&self, course: &Course) -> Plan {
+        if let Some(block) =
+            self.unreadable_side.iter().find(|block| !self.intake.is_appending(block))
+        {
+            return Plan::ForgetUnreadable(*block);
+        }
         let (tip, fork) = (self.index.tip, self.index.fork(course.target));
         let header_fork = self.index.fork(self.best_header()).height;
         let lowest_fork = fork.height.min(header_fork).min(course.deep_fork.unwrap_or(u64::MAX));
         if lowest_fork < self.index.settled.height {
             return Plan::Unsettle { height: lowest_fork };
         }
+        if self.room.is_blocked() {
+            return Plan::Rest;
+        }
         if course.deep_fork.is_some() && self.deep.is_rebuilt() {
             return Plan::CopyUndo;
         }
         if fork != tip {
-            let blocks =
-                self.index.path(tip, fork.height.max(tip.height.saturating_sub(STEP_BLOCKS)));
+            let count = STEP_BLOCKS.min(self.room.step_blocks);
+            let blocks = self.index.path(tip, fork.height.max(tip.height.saturating_sub(count)));
             return Plan::Disconnect(
                 blocks.iter().rev().filter_map(|block| self.crossing(block, true)).collect(),
             );
@@ -77,7 +86,8 @@ impl Chain {
 
     fn next_connection(&self, target: &BlockKey) -> Plan {
         let height = self.index.tip.height;
-        let next = |count| {
+        let next = |count: u64| {
+            let count = count.min(self.room.step_blocks);
             self.index.path(self.index.ancestor(*target, height + count), height).into_iter()
         };
         let redo = next(STEP_BLOCKS).take_while(|block| self.redo.contains(block));

@@ -2,13 +2,15 @@
 //!
 //! It is an ordinary [`Chain`] on a second store, fed with the frames that the first has indexed.
 
+use std::path::PathBuf;
+
 use super::accept::{Accepted, Source};
 use super::deep::ReplayJob;
 use super::settings::{Retention, Setup};
 use super::{Chain, opening};
 use crate::disk::Dir;
 use crate::error::{Result, StorageError};
-use crate::store::{Reader, Signal, Store};
+use crate::store::{DATABASE_FILE, Reader, Signal, Store};
 
 const FILE_PREFIX: &str = "replay-";
 
@@ -19,7 +21,7 @@ const BLOCK_BYTES: u64 = 768;
 /// The temporary database's name. Dropping this removes the file, however the replay ended.
 struct Temporary {
     dir: Dir,
-    file: String,
+    file: PathBuf,
 }
 
 impl Drop for Temporary {
@@ -32,7 +34,9 @@ impl Drop for Temporary {
 
 /// Removes the temporary databases that a crash left.
 pub(super) fn remove_leftovers(dir: &Dir) -> Result<()> {
-    let ours = |name: &&String| name.starts_with(FILE_PREFIX) && name.contains(".redb");
+    let (dir, prefix) = dir.holding(&dir.path(dir.beside(DATABASE_FILE, FILE_PREFIX)));
+    let ours =
+        |name: &&String| name.starts_with(&*prefix.to_string_lossy()) && name.contains(".redb");
     dir.list(".")?.iter().filter(ours).try_for_each(|name| dir.remove(name))
 }
 
@@ -65,7 +69,8 @@ impl Replay {
         // Nothing depends on this database surviving, so the durability log leaves it out.
         let mut setup = Setup { dir: node.dir.at(node.dir.root()), ..node.clone() };
         setup.settings.undo = Retention::Above(job.fork_height);
-        setup.settings.store.file = format!("{FILE_PREFIX}{}.redb", job.serial);
+        setup.settings.store.file =
+            node.dir.beside(DATABASE_FILE, &format!("{FILE_PREFIX}{}.redb", job.serial));
         // The node's own steps are small while it waits, so this takes their share of the cache.
         setup.settings.store.cache_bytes = node.settings.store.step_bytes();
         let temporary =
@@ -92,7 +97,11 @@ impl Replay {
             self.feed(self.fed + 1)?;
             self.fed += 1;
         }
-        if self.chain.step(cancelled)? || self.fed < self.job.top.height {
+        let stepped = self.chain.step(cancelled)?;
+        if self.chain.is_blocked() {
+            return Err(StorageError::NoRoom);
+        }
+        if stepped || self.fed < self.job.top.height {
             return Ok(false);
         }
         match self.chain.faults.front() {

@@ -8,7 +8,7 @@ use crate::disk::Dir;
 use crate::error::{Result, StorageError};
 use crate::execute::Network;
 use crate::protocol::MEDIAN_SPAN;
-use crate::store::{self, DATABASE_FILE, SEGMENT_BYTES};
+use crate::store::{self, BlockFiles, DATABASE_FILE, SEGMENT_BYTES};
 use crate::vm::Vm;
 
 /// Which undo data is kept.
@@ -65,17 +65,29 @@ impl Setup {
         }
     }
 
-    /// Refuses `work` unless `needed_bytes` are free on top of the reserve.
+    pub fn block_files(&self) -> BlockFiles {
+        BlockFiles {
+            dir: self.dir.clone(),
+            chain_id: self.network.chain_id,
+            segment_bytes: self.settings.segment_bytes,
+            stop: self.vm.stop_flag(),
+        }
+    }
+
+    /// Refuses `work` unless the database's disk has `needed_bytes` free on top of the reserve.
     pub fn check_room(&self, work: &str, needed_bytes: u64) -> Result<()> {
-        let (free, needed) =
-            (self.dir.free_bytes()?, needed_bytes.saturating_add(self.settings.min_free_bytes));
+        let (free, needed) = (
+            self.database_free_bytes()?,
+            needed_bytes.saturating_add(self.settings.min_free_bytes),
+        );
         if free >= needed {
             return Ok(());
         }
         Err(StorageError::Refused(format!(
-            "{work} needs about {} MiB free in {}, min_free_disk_mib included, and there are {} MiB; make room",
+            "{work} needs about {} MiB free for {}, a reserve of {} MiB included, and there are {} MiB; make room",
             needed.div_ceil(1 << 20),
-            self.dir.root().display(),
+            self.dir.path(&self.settings.store.file).display(),
+            self.settings.min_free_bytes >> 20,
             free >> 20
         )))
     }

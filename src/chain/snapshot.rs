@@ -1,23 +1,22 @@
 //! What the chain shows of itself: an immutable picture of what is committed, and its warnings.
 
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 use super::deep::ReplayJob;
-use super::index::Class;
+
 use super::lineage::Known;
-use super::{Chain, Recovery};
-use crate::error::Result;
+use super::{Chain, Recovery, Tip};
+
 use crate::execute::Fault;
 use crate::protocol::{BlockId, Limits, Work};
-use crate::store::{BlockKey, Forcing, Metadata, Reason, Status};
-
-/// A failed branch with more than this many blocks of work over the tip needs the operator.
-const INVALID_LEAD_BLOCKS: u64 = 6;
+use crate::store::{BlockKey, Forcing, Metadata, describe_stray};
+use crate::warning::{Cause, Warning};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Snapshot {
     pub metadata: Metadata,
     pub work: Work,
+    pub tip_time_ms: u64,
     pub limits: Limits,
     /// Of the votes in up to three epochs, the tip's last. `None` if their headers cannot be read.
     pub medians: Option<Vec<Limits>>,
@@ -26,7 +25,9 @@ pub struct Snapshot {
     pub behind: bool,
     pub held_headers: u64,
     pub marks: Vec<BlockId>,
-    pub tips: Vec<Tip>,
+    pub branches: u64,
+    /// `None` if there are many: [`Chain::list_tips`] has them.
+    pub tips: Option<Arc<[Tip]>>,
     /// More steps are about to move the tip.
     pub moving: bool,
     /// The replay that a move waits for.
@@ -35,47 +36,13 @@ pub struct Snapshot {
     pub replay_failure: Option<String>,
     /// False while the disk is too full.
     pub storing: bool,
-    pub warnings: Vec<String>,
+    /// The tip waits for room on the disk.
+    pub blocked: bool,
+    pub warnings: Vec<Warning>,
     /// Why the latest failed blocks failed.
     pub faults: Vec<(BlockKey, Fault)>,
     pub forcing: Forcing,
     pub recovery: Recovery,
-}
-
-/// The end of a branch.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tip {
-    pub id: BlockId,
-    pub height: u64,
-    pub fork_height: u64,
-    pub status: TipStatus,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TipStatus {
-    /// The canonical chain.
-    Active,
-    Valid,
-    Stored,
-    /// Some block of the branch is not stored.
-    Header,
-    Invalid,
-}
-
-/// Conditions that are logged once, when they begin.
-#[derive(Default)]
-pub(super) struct Alarms {
-    invalid_branch: bool,
-    /// The free bytes, while they are under twice the reserve.
-    low_disk: Option<u64>,
-    no_room: bool,
-}
-
-impl Alarms {
-    pub fn has_room(&self) -> bool {
-        !self.no_room
-    }
 }
 
 impl Chain {
@@ -87,23 +54,15 @@ impl Chain {
         let replay_due = course.deep_fork.is_some()
             && self.wanted_replay().is_none()
             && replay_failure.is_none();
-        let warnings = [
-            self.invalid_branch_warning(),
-            self.low_disk_warning(),
-            self.deep.damaged.map(|height| {
-                format!(
-                    "the undo data at height {height} is damaged, and a replay is to rebuild it"
-                )
-            }),
-            replay_failure
-                .as_ref()
-                .map(|cause| format!("a better branch waits for a replay, which failed: {cause}")),
-        ];
+        let heading = course.target != self.index.tip
+            || replay_due
+            || (self.moving_from.is_some() && course.deep_fork.is_none());
         let (known, genesis) =
             (Known::new(&self.index, self.reader()), &self.setup.network.genesis);
         Some(Snapshot {
             metadata: self.store.metadata().clone(),
             work: tip.work,
+            tip_time_ms: tip.header.time_ms,
             limits: tip.limits,
             medians: self.tally.lock().medians(&known, genesis, self.index.tip).ok(),
             best_header,
@@ -111,87 +70,55 @@ impl Chain {
                 && self.is_eligible(&best_header),
             held_headers: self.index.len() as u64,
             marks: self.index.marks().iter().copied().collect(),
-            tips: self.tips(),
-            moving: course.target != self.index.tip
-                || replay_due
-                || (self.moving_from.is_some() && course.deep_fork.is_none()),
+            branches: self.branches(),
+            tips: self.tips_at_hand(),
+            moving: heading && !self.room.is_blocked(),
             replay: self.wanted_replay(),
             replay_failure,
-            storing: self.alarms.has_room(),
-            warnings: warnings.into_iter().flatten().collect(),
+            storing: self.room.is_storing(),
+            blocked: self.room.is_blocked(),
+            warnings: self.warnings(),
             faults: self.faults.iter().cloned().collect(),
             forcing: self.store.forcing(),
             recovery: self.recovery.clone(),
         })
     }
 
-    /// The canonical tip, and then the other branches from the highest down.
-    fn tips(&self) -> Vec<Tip> {
-        let others = self.index.leaves().rev().filter(|block| **block != self.index.tip);
-        let tip = |block: &BlockKey| {
-            let entry = self.index.get(block)?;
-            let status = match entry.class() {
-                _ if entry.canonical => TipStatus::Active,
-                Class::Connectable if entry.status == Status::Valid => TipStatus::Valid,
-                Class::Connectable => TipStatus::Stored,
-                Class::Incomplete => TipStatus::Header,
-                Class::Failed | Class::Marked => TipStatus::Invalid,
-            };
-            Some(Tip {
-                id: block.id,
-                height: block.height,
-                fork_height: self.index.fork(*block).height,
-                status,
-            })
-        };
-        [&self.index.tip].into_iter().chain(others).filter_map(tip).collect()
-    }
-
-    fn invalid_branch_warning(&self) -> Option<String> {
-        let (work, block) = self.index.side(Class::Failed).next()?;
-        let tip = self.index.get(&self.index.tip)?;
-        (work > tip.work + Work::of(&tip.header.target).percent(100 * INVALID_LEAD_BLOCKS)).then(|| {
-            format!(
-                "a branch that failed validation here, up to {block}, has over {INVALID_LEAD_BLOCKS} blocks of \
-                 work more than the tip: either most of the work goes to an invalid branch, or this node \
-                 follows other rules than the network"
-            )
-        })
-    }
-
-    pub(super) fn alarm_on_invalid_branch(&mut self) {
-        let warning = self.invalid_branch_warning();
-        if let Some(warning) = warning.as_ref().filter(|_| !self.alarms.invalid_branch) {
-            log::warn!("{warning}");
-        }
-        self.alarms.invalid_branch = warning.is_some();
-    }
-
-    fn low_disk_warning(&self) -> Option<String> {
-        let (free, reserve) =
-            (self.alarms.low_disk? >> 20, self.setup.settings.min_free_bytes >> 20);
-        let consequence = if self.alarms.no_room {
-            "no block is stored until there are"
-        } else {
-            "storing stops below"
-        };
-        Some(format!(
-            "low disk: {free} MiB are free, and {consequence} {reserve} MiB (min_free_disk_mib)"
-        ))
-    }
-
-    /// Measures the free space. Below the reserve, what there is gets forced while that still fits.
-    pub fn check_disk(&mut self) -> Result<()> {
-        let (free, reserve) = (self.setup.dir.free_bytes()?, self.setup.settings.min_free_bytes);
-        let before = (self.alarms.low_disk.is_some(), self.alarms.no_room);
-        self.alarms.low_disk = (free < reserve.saturating_mul(2)).then_some(free);
-        self.alarms.no_room = free < reserve;
-        if before != (self.alarms.low_disk.is_some(), self.alarms.no_room) {
-            match self.low_disk_warning() {
-                Some(warning) => log::warn!("{warning}"),
-                None => log::info!("the disk has room again"),
+    fn warnings(&self) -> Vec<Warning> {
+        let replay = |text| Cause::Replay.warning(text);
+        let damaged_undo = self.deep.damaged.map(|height| {
+            replay(format!(
+                "the undo data at height {height} is damaged, and a replay is to rebuild it"
+            ))
+        });
+        let replaying = match (&self.deep.failure, self.wanted_replay()) {
+            (Some(failure), _) => {
+                Some(format!("a better branch waits for a replay, which failed: {}", failure.cause))
             }
+            (None, job) => job.map(|job| {
+                format!(
+                    "the best branch forks at height {}, and waits for a replay from genesis",
+                    job.fork_height
+                )
+            }),
+        };
+        let warnings = [
+            self.failed_branch_warning(),
+            self.low_disk_warning(),
+            damaged_undo,
+            replaying.map(replay),
+            self.withheld_warning(),
+        ];
+        let strays = self.strays.iter().map(|file| describe_stray(&self.setup.dir, *file).into());
+        warnings.into_iter().flatten().chain(strays).collect()
+    }
+
+    /// Once, when the warning begins.
+    pub(super) fn log_failed_branch(&mut self) {
+        let warning = self.failed_branch_warning();
+        if let Some(warning) = warning.as_ref().filter(|_| !self.failure_logged) {
+            log::warn!("{}", warning.text);
         }
-        if self.alarms.no_room { self.force(Reason::LowDisk) } else { Ok(()) }
+        self.failure_logged = warning.is_some();
     }
 }

@@ -68,7 +68,9 @@ impl Chain {
         blocks.extend(waiting.map(|(block, (row, _))| (*block, BlockKey::parent_of(&row.header))));
         blocks.sort_unstable();
 
-        let (mut needed, mut forgotten) = (BTreeSet::new(), vec![]);
+        // The warning about a failed branch rests on its failed block.
+        let mut needed = BTreeSet::from_iter(self.leading_failure().map(|(failed, _)| failed));
+        let mut forgotten = vec![];
         for (block, parent) in blocks.into_iter().rev() {
             if block.height > settled || needed.contains(&block) || self.intake.is_appending(&block)
             {

@@ -15,6 +15,8 @@ Examples:
   ting status                        see where it stands
   ting init --new-network NAME --datadir DIR
 
+Any FILE may be a pipe, or - for standard input or output.
+
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 the data directory needs its operator.";
 
 /// A proof-of-work blockchain node that never loses what it acknowledged.
@@ -154,7 +156,7 @@ pub enum Command {
         #[arg(long)]
         discard: bool,
     },
-    /// Make a consistent copy of a running or stopped node, keys included
+    /// Make a verified copy of a running or stopped node, keys included
     Backup { dir: PathBuf },
     /// Give a stopped node's free database space back
     Compact,
@@ -166,6 +168,30 @@ pub enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(ting completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    /// Whether it asks for no change to the data directory.
+    pub fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::Status
+                | Self::Block { .. }
+                | Self::Tips
+                | Self::Peers { command: None }
+                | Self::Tx { .. }
+                | Self::Events { .. }
+                | Self::Query { .. }
+                | Self::Kv(Kv::Get { .. })
+                | Self::Key(Key::Show { .. })
+                | Self::Coin(Coin::Balance { .. })
+                | Self::Deferred(Deferred::List)
+                | Self::Export { .. }
+                | Self::Verify { .. }
+                | Self::Backup { .. }
+                | Self::Db(Db::Stats)
+        )
+    }
 }
 
 #[derive(Debug, Default, Args)]

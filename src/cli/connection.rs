@@ -1,9 +1,10 @@
 //! Reaching a node: over the control channel if one runs, else by opening its directory.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use rustix::fs::Access;
+use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -12,9 +13,10 @@ use crate::api::{Public, Request, Response, Session};
 use crate::chain::{Opening, Setup};
 use crate::control::Client;
 use crate::disk::Dir;
-use crate::node::{Home, Lock, Node, Purpose};
+use crate::node::{Home, LOCK_FILE, Lock, Node, Purpose, check_memory};
 use crate::query::Answer;
 use crate::signal::Stop;
+use crate::store::{BLOCKS_DIR, DATABASE_FILE};
 
 /// How long to wait for a directory whose holder does not answer: a node that is starting or
 /// stopping, or another command.
@@ -32,8 +34,9 @@ pub enum Holder {
     Us(Lock),
 }
 
-/// Waits until a node answers or the lock is free, unless `stop` comes first.
-pub fn holder(dir: &Dir, stop: &Stop) -> Result<Holder> {
+/// Waits until a node answers or the lock is free, unless a signal comes first.
+pub fn holder(context: &Context) -> Result<Holder> {
+    let (dir, stop) = (&context.dir, &context.stop);
     let (root, deadline) = (dir.root().display(), dir.uptime() + LOCK_PATIENCE);
     loop {
         if let Some(client) = Client::connect(dir)
@@ -41,7 +44,9 @@ pub fn holder(dir: &Dir, stop: &Stop) -> Result<Holder> {
         {
             return Ok(Holder::Node(client));
         }
-        check_owner(dir)?;
+        if !context.is_read_only {
+            check_owner(dir)?;
+        }
         if let Some(lock) = Lock::try_take(dir)? {
             return Ok(Holder::Us(lock));
         }
@@ -53,15 +58,34 @@ pub fn holder(dir: &Dir, stop: &Stop) -> Result<Holder> {
     }
 }
 
-/// Files that root makes in a service's directory would lock the service out.
+/// Files that root makes in a service's directory would lock the service out. Any other user is
+/// held to the permissions, as on a volume that root owns and a group may write.
 pub fn check_owner(dir: &Dir) -> Result<()> {
-    let (owner, user) = (rustix::fs::stat(dir.root())?.st_uid, rustix::process::geteuid().as_raw());
-    ensure!(
-        owner == user,
-        "{} belongs to user {owner}, not to user {user}; run this command as its owner",
-        dir.root().display()
-    );
-    Ok(())
+    let user = rustix::process::geteuid();
+    let owners =
+        [LOCK_FILE, "."].into_iter().filter_map(|name| rustix::fs::stat(dir.path(name)).ok());
+    let other =
+        owners.map(|found| found.st_uid).find(|&owner| owner != 0 && owner != user.as_raw());
+    match other.filter(|_| user.is_root() || !may_write(dir, LOCK_FILE)) {
+        Some(owner) => bail!(
+            "{} belongs to user {owner}, not to user {}; run this command as its owner",
+            dir.root().display(),
+            user.as_raw()
+        ),
+        None => Ok(()),
+    }
+}
+
+/// True of what is not there, too.
+fn may_write(dir: &Dir, name: &str) -> bool {
+    !matches!(
+        rustix::fs::access(dir.path(name), Access::WRITE_OK),
+        Err(Errno::ROFS | Errno::ACCESS | Errno::PERM)
+    )
+}
+
+pub fn is_read_only(dir: &Dir) -> bool {
+    ![".", BLOCKS_DIR, DATABASE_FILE].into_iter().all(|name| may_write(dir, name))
 }
 
 /// From here on a signal ends the work cleanly, instead of the process at once.
@@ -76,7 +100,11 @@ fn catch_signals(stop: &Stop) -> Result<()> {
 
 impl Context {
     pub(super) fn home(&self) -> Result<Home> {
-        Home::read(self.dir.clone())
+        let mut home = Home::read(self.dir.clone())?;
+        if self.is_read_only {
+            home.config = home.config.for_reading();
+        }
+        Ok(home)
     }
 
     /// Runs `work` against the running node, or against one opened for the purpose.
@@ -94,15 +122,15 @@ impl Context {
         opening: Opening,
         work: impl FnOnce(&mut Connection) -> Result<T>,
     ) -> Result<T> {
-        let stop = Arc::new(Stop::default());
-        let lock = match holder(&self.dir, &stop)? {
+        let lock = match holder(self)? {
             Holder::Node(client) => return work(&mut Connection::Remote(client)),
             Holder::Us(lock) => lock,
         };
-        catch_signals(&stop)?;
+        check_memory(&home.config)?;
+        catch_signals(&self.stop)?;
         let mut home = home.clone();
         home.open_durability_log(&lock)?;
-        let node = Node::start(&home, lock, Purpose::Command(opening), stop)?;
+        let node = Node::start(&home, lock, Purpose::Command(opening), self.stop.clone())?;
         let result = work(&mut Connection::Local(Box::new(Session::new(node.api().clone()))));
         // If the node failed, that is the cause of whatever `work` saw.
         node.shut_down().and(result)
@@ -110,7 +138,7 @@ impl Context {
 
     /// The running node, for commands that are pointless without one.
     pub(super) fn running_node(&self, why: &str) -> Result<Connection> {
-        match holder(&self.dir, &Stop::default())? {
+        match holder(self)? {
             Holder::Node(client) => Ok(Connection::Remote(client)),
             Holder::Us(_) => bail!("no node is running in {}{why}", self.dir.root().display()),
         }
@@ -118,15 +146,16 @@ impl Context {
 
     /// The directory itself, for commands that need the node stopped.
     pub(super) fn stopped_node(&self, command: &str) -> Result<(Setup, Lock)> {
-        let (home, stop) = (self.home()?, Stop::default());
-        let Holder::Us(lock) = holder(&self.dir, &stop)? else {
+        let home = self.home()?;
+        let Holder::Us(lock) = holder(self)? else {
             bail!(
                 "a node is running in {}, and `ting {command}` needs it stopped; run `ting stop` first",
                 self.dir.root().display()
             );
         };
-        catch_signals(&stop)?;
-        Ok((home.setup(&stop), lock))
+        check_memory(&home.config)?;
+        catch_signals(&self.stop)?;
+        Ok((home.setup(&self.stop), lock))
     }
 }
 

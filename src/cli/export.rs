@@ -1,25 +1,33 @@
 //! `ting export`.
 
+use std::io::Write;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use serde_json::json;
 
 use super::Context;
 use super::args::Heights;
 use super::connection::Connection;
-use super::output::plural;
+use super::files::is_standard;
+use super::output::{Output, plural};
 use super::progress::Progress;
 use crate::api::{Exported, Public, Request};
-use crate::disk::{Dir, Handle, Mode, Site};
-use crate::protocol::ChainId;
+use crate::disk::{Dir, Mode, Site};
+use crate::node::Home;
 use crate::query::Status;
-use crate::store::{BLOCKS_DIR, SEGMENT_HEADER_BYTES, SegmentHeader, segment_header};
+use crate::repair::OutputRoom;
+use crate::store::{SegmentHeader, segment_header};
 
 pub fn export(context: &Context, path: &Path, heights: &Heights) -> Result<()> {
-    let home = context.home()?;
-    let (dir, name) = context.dir.holding(path);
-    check_replaceable(&dir, &name, &home.network.chain_id)?;
+    let (home, is_piped) = (context.home()?, is_standard(path, "stdout"));
+    // The shell may have sent standard output anywhere.
+    home.check_output(if is_piped { Path::new("/dev/stdout") } else { path })?;
+    let mut stream = context.open_output(path)?;
+    if stream.is_none() {
+        check_replaceable(&home, path)?;
+    }
     let (from, to, bytes) = context.connect(&home, |node| {
         let tip = node.read::<Status>(Public::Status)?.height;
         let (from, to) = (heights.from.unwrap_or(0), heights.to.unwrap_or(tip));
@@ -27,17 +35,18 @@ pub fn export(context: &Context, path: &Path, heights: &Heights) -> Result<()> {
             from <= to && to <= tip,
             "there are no blocks from height {from} to height {to}: the tip is at height {tip}"
         );
-        // A file cut short would look like an export of a shorter chain, so it is named when whole.
-        let partial = name.with_added_extension("partial");
-        let file = dir.open(&partial, Mode::Create)?;
-        file.write_at(0, &segment_header(&home.network.chain_id))?;
-        let bytes =
-            write_frames(node, &file, from, to).inspect_err(|_| _ = dir.remove(&partial))?;
-        dir.rename(partial, &name)?;
+        let Some(stream) = &mut stream else {
+            return Ok((from, to, write_file(context, &home, node, path, from..=to)?));
+        };
+        let cannot_write = || format!("the export to {} is not whole", path.display());
+        let bytes = write_frames(&home, node, from..=to, |_, bytes| {
+            stream.write_all(bytes).with_context(cannot_write)
+        })?;
+        stream.sync().with_context(cannot_write)?;
         Ok((from, to, bytes))
     })?;
     let report = json!({ "file": path.to_string_lossy(), "blocks": to - from + 1, "from": from, "to": to, "bytes": bytes });
-    context.output.report(&report, |_| {
+    Output { to_stderr: is_piped, ..context.output }.report(&report, |_| {
         format!(
             "wrote {}, heights {from} to {to}, to {}",
             plural(to - from + 1, "block"),
@@ -46,25 +55,13 @@ pub fn export(context: &Context, path: &Path, heights: &Heights) -> Result<()> {
     })
 }
 
-/// An earlier export may be replaced. Nothing else may, and least of all a node's own block file.
-fn check_replaceable(dir: &Dir, name: &Path, chain_id: &ChainId) -> Result<()> {
-    let path = dir.path(name);
-    let among_segments = dir.root().canonicalize().is_ok_and(|real| real.ends_with(BLOCKS_DIR))
-        && name.file_stem().and_then(|stem| stem.to_str()?.parse::<u32>().ok()).is_some();
-    ensure!(
-        !among_segments,
-        "{} is named as a node's block file is; export to another place",
-        path.display()
-    );
-    if dir.exists(name)? {
-        ensure!(path.is_file(), "{} is not a regular file; export to one", path.display());
-        let file = dir.open(name, Mode::Read)?;
-        let exported = matches!(
-            SegmentHeader::read(&file, chain_id)?,
-            SegmentHeader::Ours | SegmentHeader::OtherChain(_)
-        );
+/// An earlier export may be replaced, and nothing else.
+fn check_replaceable(home: &Home, path: &Path) -> Result<()> {
+    let here = Dir::os("");
+    if here.length(path)? > 0 {
+        let header = SegmentHeader::read(&here.open(path, Mode::Read)?, &home.network.chain_id)?;
         ensure!(
-            exported || file.length()? == 0,
+            matches!(header, SegmentHeader::Ours | SegmentHeader::OtherChain(_)),
             "{} exists and is not an export; choose another name",
             path.display()
         );
@@ -72,17 +69,49 @@ fn check_replaceable(dir: &Dir, name: &Path, chain_id: &ChainId) -> Result<()> {
     Ok(())
 }
 
-fn write_frames(node: &mut Connection, file: &Handle, first: u64, to: u64) -> Result<u64> {
+/// A file cut short would look like an export of a shorter chain, so it is named when whole.
+fn write_file(
+    context: &Context,
+    home: &Home,
+    node: &mut Connection,
+    path: &Path,
+    heights: RangeInclusive<u64>,
+) -> Result<u64> {
+    let (dir, name) = Dir::os("").holding(&Dir::os("").resolve(path));
+    let (room, partial) =
+        (OutputRoom::new(&home.setup(&context.stop), &dir)?, name.with_added_extension("partial"));
+    home.check_output(&dir.path(&partial))?;
+    let file = dir.open(&partial, Mode::Create)?;
+    let written = write_frames(home, node, heights, |offset, bytes| {
+        room.check(bytes.len() as u64)?;
+        Ok(file.write_at(offset, bytes)?)
+    });
+    let named = written.and_then(|bytes| {
+        file.sync(Site::CopiedFile)?;
+        dir.rename(&partial, &name)?;
+        Ok(bytes)
+    });
+    named.inspect_err(|_| _ = dir.remove(&partial))
+}
+
+/// Gives `write` each piece with its offset, and returns the length of all.
+fn write_frames(
+    home: &Home,
+    node: &mut Connection,
+    heights: RangeInclusive<u64>,
+    mut write: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<u64> {
+    let (header, (first, to)) = (segment_header(&home.network.chain_id), heights.into_inner());
+    write(0, &header)?;
     let (mut progress, mut from, mut after, mut offset) =
-        (Progress::new(), first, None, SEGMENT_HEADER_BYTES);
+        (Progress::new(), first, None, header.len() as u64);
     while from <= to {
         progress.show("exporting", from - first, to - first + 1);
         let response = node.request(Request::Export { from, to, after })?;
         let Exported { last } = response.parse()?;
-        file.write_at(offset, &response.bytes)?;
+        write(offset, &response.bytes)?;
         (from, after, offset) =
             (last.height + 1, Some(last.id), offset + response.bytes.len() as u64);
     }
-    file.sync(Site::CopiedFile)?;
     Ok(offset)
 }

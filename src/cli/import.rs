@@ -3,19 +3,22 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::connection::Connection;
-use super::output::{Fields, complain, plural};
+use super::files::{is_regular, is_standard};
+use super::frames::Frames;
+use super::logs::complain;
+use super::output::{Fields, plural};
 use super::progress::Progress;
 use super::{Context, Reported};
 use crate::api::{Imported, Outcome, Request};
-use crate::chain::ByParent;
+use crate::chain::{ByParent, Setup};
 use crate::control::MAX_MESSAGE_BYTES;
-use crate::disk::{Dir, Mode};
-use crate::protocol::{BlockId, ChainId, HEADER_BYTES, Hash, Header, decode};
-use crate::store::{BlockKey, Found, SEGMENT_HEADER_BYTES, Scan, SegmentHeader, read_frame};
+
+use crate::protocol::{BlockId, HEADER_BYTES, Hash, Header, decode};
+use crate::store::{BlockKey, Found};
 
 /// Each batch is one commit, and the ids of a large one share more pages of `block_heights`.
 const BATCH_BLOCKS: usize = 32_768;
@@ -49,12 +52,11 @@ struct Report {
 }
 
 struct Importer<'a> {
-    dir: Dir,
+    context: &'a Context,
+    node: Setup,
     paths: &'a [PathBuf],
-    chain_id: ChainId,
-    /// The file being read, or the next to be.
-    file: usize,
-    scan: Option<Scan>,
+    /// Those opened so far. The last is being read.
+    files: Vec<Frames>,
     bytes_read: u64,
     early: ByParent<Frame>,
     /// Early blocks whose parents have come since.
@@ -67,35 +69,20 @@ struct Importer<'a> {
 
 pub fn import(context: &Context, paths: &[PathBuf]) -> Result<()> {
     let home = context.home()?;
-    let (dir, chain_id) = (context.dir.at(""), home.network.chain_id);
-    let mut total_bytes = 0;
-    for path in paths {
-        ensure!(
-            !path.is_dir(),
-            "{} is a directory; name the files in it, as in blocks/*.dat",
-            path.display()
-        );
-        let file = dir.open(path, Mode::Read)?;
-        total_bytes += file.length()?;
-        match SegmentHeader::read(&file, &chain_id)? {
-            SegmentHeader::Ours => {}
-            SegmentHeader::OtherChain(other) => bail!(
-                "{} belongs to chain {other}, and this node to chain {chain_id}",
-                path.display()
-            ),
-            _ => bail!(
-                "{} is neither an export nor a block file: it does not begin with their 40-byte header",
-                path.display()
-            ),
-        }
+    let (node, mut total_bytes) = (home.setup(&context.stop), 0);
+    // A pipe can be looked at only in its turn.
+    for path in paths.iter().filter(|path| {
+        is_regular(path) || !(path.exists() || is_standard(path, "stdin")) || path.is_dir()
+    }) {
+        Frames::open(context, &node, path)?;
+        total_bytes += path.metadata()?.len();
     }
     let (early, released, leaves, report) = Default::default();
     let mut importer = Importer {
-        dir,
+        context,
+        node,
         paths,
-        chain_id,
-        file: 0,
-        scan: None,
+        files: vec![],
         bytes_read: 0,
         early,
         released,
@@ -110,7 +97,11 @@ pub fn import(context: &Context, paths: &[PathBuf]) -> Result<()> {
             let mut progress = Progress::new();
             while !batch.is_empty() {
                 importer.send(node, batch)?;
-                progress.show("importing", importer.bytes_read, total_bytes);
+                progress.show(
+                    "importing",
+                    importer.bytes_read,
+                    total_bytes.max(importer.bytes_read),
+                );
                 batch = importer.next_batch()?;
             }
             importer.finish(node, &mut progress)
@@ -128,7 +119,7 @@ pub fn import(context: &Context, paths: &[PathBuf]) -> Result<()> {
                 .end()
         })?;
     }
-    importer.report.problems.iter().for_each(|problem| complain(&format!("error: {problem}")));
+    importer.report.problems.iter().for_each(|problem| complain(problem));
     if importer.report.problems.is_empty() { Ok(()) } else { Err(Reported.into()) }
 }
 
@@ -157,26 +148,21 @@ impl Importer<'_> {
     /// A block whose parent has come by now, or else the next in the files.
     fn next_frame(&mut self) -> Result<Option<(Place, Vec<u8>)>> {
         if let Some(Frame { place, .. }) = self.released.pop_front() {
-            let path = &self.paths[place.file];
-            let Some(block) =
-                read_frame(&self.dir.open(path, Mode::Read)?, place.offset, place.length)?
-            else {
-                bail!("{} changed while it was being imported", path.display());
-            };
-            return Ok(Some((place, block)));
+            return Ok(Some((
+                place,
+                self.files[place.file].read_again(place.offset, place.length)?,
+            )));
         }
-        while let Some(path) = self.paths.get(self.file) {
-            let scan = match &mut self.scan {
-                Some(scan) => scan,
-                None => self.scan.insert(Scan::new(
-                    self.dir.open(path, Mode::Read)?,
-                    self.chain_id,
-                    SEGMENT_HEADER_BYTES,
-                )?),
+        loop {
+            let file = self.files.len().wrapping_sub(1);
+            let found = match self.files.last_mut() {
+                Some(frames) => {
+                    let (before, found) = (frames.offset, frames.next()?);
+                    self.bytes_read += frames.offset - before;
+                    found
+                }
+                None => None,
             };
-            let (file, before) = (self.file, scan.offset());
-            let found = scan.read_next()?;
-            self.bytes_read += scan.offset() - before;
             match found {
                 Some(Found::Frame { offset, block }) => {
                     return Ok(Some((Place { file, offset, length: block.len() as u64 }, block)));
@@ -192,21 +178,30 @@ impl Importer<'_> {
                         format!("a frame {cause}; {} skipped", plural(length, "byte")),
                     );
                 }
-                None => (self.file, self.scan) = (file + 1, None),
+                None => match self.paths.get(self.files.len()) {
+                    Some(path) => self.files.push(Frames::open(self.context, &self.node, path)?),
+                    None => return Ok(None),
+                },
             }
         }
-        Ok(None)
     }
 
     fn send(&mut self, node: &mut Connection, batch: Vec<(Frame, Vec<u8>)>) -> Result<()> {
         let (frames, blocks): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        for (frame, imported) in
-            frames.into_iter().zip(node.ask::<Vec<Imported>>(Request::Import(blocks))?)
-        {
+        let piped = frames
+            .iter()
+            .zip(&blocks)
+            .map(|(frame, block)| self.files[frame.place.file].is_pipe.then(|| block.clone()));
+        let piped: Vec<_> = piped.collect();
+        let answers = node.ask::<Vec<Imported>>(Request::Import(blocks))?;
+        for ((frame, piped), imported) in frames.into_iter().zip(piped).zip(answers) {
             match imported {
                 Imported::Stored => self.report.stored += 1,
                 Imported::Known => self.report.known += 1,
                 Imported::Early => {
+                    if let Some(block) = piped {
+                        self.files[frame.place.file].keep(frame.place.offset, &block)?;
+                    }
                     self.early.park(frame.parent, frame.block.id, frame);
                     continue;
                 }

@@ -38,9 +38,10 @@ pub fn init(context: &Context, args: &Init) -> Result<()> {
 /// chain, so that `ting run` finishes what a crash interrupted.
 pub(super) fn make(context: &Context, args: &Init) -> Result<Home> {
     let dir = &context.dir;
-    let genesis = args.set.iter().try_fold(starting_genesis(dir, args)?, |genesis, setting| {
-        set(&genesis, setting).with_context(|| format!("--set {setting}"))
-    })?;
+    let genesis =
+        args.set.iter().try_fold(starting_genesis(context, args)?, |genesis, setting| {
+            set(&genesis, setting).with_context(|| format!("--set {setting}"))
+        })?;
     let refused = "no network can start from this genesis";
     let network = Arc::new(Network::new(genesis).context(refused)?);
     let mut home = Home {
@@ -71,17 +72,17 @@ pub(super) fn make(context: &Context, args: &Init) -> Result<Home> {
     Ok(home)
 }
 
-fn starting_genesis(dir: &Dir, args: &Init) -> Result<Genesis> {
+fn starting_genesis(context: &Context, args: &Init) -> Result<Genesis> {
     Ok(match (&args.new_network, &args.genesis) {
         (Some(name), _) => {
             ensure!(
                 name != DEV_NETWORK && !name.trim().is_empty(),
                 "a new network needs a name, other than {DEV_NETWORK:?}"
             );
-            production_genesis(name.clone(), dir.time_ms())
+            production_genesis(name.clone(), context.dir.time_ms())
         }
-        (_, Some(file)) => config::read(&dir.at(""), file)?
-            .ok_or_else(|| anyhow!("there is no file {}", file.display()))?,
+        (_, Some(file)) => config::parse(&context.read_input(file, config::MAX_FILE_BYTES)?)
+            .map_err(|cause| anyhow!("{}: {cause}", file.display()))?,
         _ => dev_genesis(),
     })
 }
@@ -90,7 +91,7 @@ fn starting_genesis(dir: &Dir, args: &Init) -> Result<Genesis> {
 fn check_unused(dir: &Dir, genesis: &Genesis) -> Result<()> {
     let other_genesis =
         config::read::<Genesis>(dir, GENESIS_FILE)?.is_some_and(|found| found != *genesis);
-    let used = other_genesis || dir.exists(DATABASE_FILE)? || !dir.list(BLOCKS_DIR)?.is_empty();
+    let used = other_genesis || dir.length(DATABASE_FILE)? > 0 || !dir.list(BLOCKS_DIR)?.is_empty();
     ensure!(
         !used,
         "{} already holds a chain, which `ting init` never overwrites; use another --datadir",

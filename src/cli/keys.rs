@@ -1,4 +1,4 @@
-//! Signing keys: `keys/NAME.key` holds 32 secret bytes, as hex.
+//! `ting key`.
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use serde_json::json;
@@ -6,14 +6,13 @@ use serde_json::json;
 use super::Context;
 use super::args::Key;
 use super::connection::POLL_INTERVAL;
-use crate::config::KEYS_DIR;
+use crate::config::{KEYS_DIR, KEYS_LOCK_FILE, read_key};
 use crate::disk::{Dir, Mode};
+use crate::node::Lock;
 use crate::programs::coin::{SigningKey, public_key};
 use crate::protocol::Hash;
 
 pub const DEFAULT_KEY: &str = "default";
-
-const MAX_FILE_BYTES: u64 = 1 << 10;
 
 pub fn key(context: &Context, command: &Key) -> Result<()> {
     let dir = &context.home()?.dir;
@@ -35,17 +34,7 @@ fn file(name: &str) -> Result<String> {
 }
 
 pub fn read(dir: &Dir, name: &str) -> Result<Option<SigningKey>> {
-    let file = file(name)?;
-    let Some(bytes) = dir.read(&file, MAX_FILE_BYTES)? else { return Ok(None) };
-    // The parser's own message could repeat part of the secret.
-    let secret = encoding_rs::UTF_8.decode(&bytes).0.trim().parse::<Hash>();
-    let secret = secret.map_err(|_| {
-        anyhow!(
-            "{} does not hold 64 hex digits; restore it from a backup",
-            dir.path(file).display()
-        )
-    })?;
-    Ok(Some(SigningKey::from(secret.0)))
+    Ok(read_key(dir, &file(name)?)?)
 }
 
 pub fn load(dir: &Dir, name: &str) -> Result<SigningKey> {
@@ -62,10 +51,12 @@ pub fn create(dir: &Dir, name: &str) -> Result<SigningKey> {
     super::connection::check_owner(dir)?;
     dir.create_dir(KEYS_DIR)?;
     // A node may hold the directory's lock, so two of these commands exclude each other here.
-    let keys = dir.open(KEYS_DIR, Mode::Read)?;
-    while !keys.try_lock()? {
-        std::thread::sleep(POLL_INTERVAL);
-    }
+    let _lock = loop {
+        match Lock::try_take_named(dir, KEYS_LOCK_FILE)? {
+            Some(lock) => break lock,
+            None => std::thread::sleep(POLL_INTERVAL),
+        }
+    };
     ensure!(
         !dir.exists(&file)?,
         "{} exists, and a key is never overwritten; give another name",

@@ -1,20 +1,24 @@
 //! Commands that move the tip, or look after the data directory.
 
-use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::output::{Fields, plural};
 use super::progress::Progress;
 use super::{Context, Reported};
-use crate::api::{Marked, Public, Request};
+use crate::api::{Hold, Marked, Public, Request};
 use crate::chain::{BlockRef, Opening};
+use crate::config::compression;
+use crate::disk::Dir;
 use crate::query::Status;
 use crate::repair::{self, Backup};
+
+/// How often a backup asks the node to hold its commits, for what it wrote during the last try.
+const BACKUP_TRIES: usize = 20;
 
 pub fn mine(context: &Context, count: u64) -> Result<()> {
     let status: Status = context.connect(&context.home()?, |node| {
@@ -96,8 +100,13 @@ pub fn reindex(context: &Context, discard: bool) -> Result<()> {
 pub fn compact(context: &Context) -> Result<()> {
     let (setup, _lock) = context.stopped_node("compact")?;
     context.output.report(&repair::compact(&setup)?, |report| {
+        let rest = if report.packed {
+            ""
+        } else {
+            "; with more room, compacting again would also pack its pages"
+        };
         format!(
-            "chain.redb went from {} to {}",
+            "chain.redb went from {} to {}{rest}",
             HumanBytes(report.bytes_before),
             HumanBytes(report.bytes_after)
         )
@@ -106,22 +115,31 @@ pub fn compact(context: &Context) -> Result<()> {
 
 pub fn backup(context: &Context, target: &Path) -> Result<()> {
     let home = context.home()?;
-    let mut backup = Backup::begin(&home.dir, target)?;
+    ensure!(
+        target != Path::new("-"),
+        "a backup is a directory; `ting export -` writes the blocks to a pipe"
+    );
+    home.check_output(target)?;
     let mut progress = Progress::new();
     let mut show = |doing, done, total| progress.show(doing, done, total);
-    let cursor = context.connect(&home, |node| {
-        let cursor = node.ask(Request::HoldCommits)?;
-        backup.copy_state(&mut show)?;
-        // This ends the hold. It fails if the node stopped meanwhile, which would have ended it early.
-        node.read::<Status>(Public::Status)
-            .context("the backup is not consistent, and was removed")?;
-        Ok(cursor)
+    let bytes = context.connect(&home, |node| {
+        let mut backup = Backup::begin(&home.setup(&context.stop), &Dir::os(target))?;
+        node.ask::<()>(Request::TrackWrites)?;
+        backup.copy_database(&mut show)?;
+        for _ in 0..BACKUP_TRIES {
+            let Hold { cursor, written } = node.ask(Request::HoldCommits)?;
+            backup.catch_up(written)?;
+            if node.ask(Request::EndHold)? {
+                return Ok(backup.finish(cursor, &mut show)?);
+            }
+        }
+        bail!("the node writes faster than the copy can follow; back up once it has caught up, or stop it first")
     })?;
-    let bytes = backup.finish(cursor, &mut show)?;
+
     drop(progress);
     context.output.report(&json!({ "dir": target.to_string_lossy(), "bytes": bytes }), |_| {
         format!(
-            "copied {}; `ting run --datadir {}` starts from it",
+            "copied and verified {}; `ting run --datadir {}` starts from it",
             HumanBytes(bytes),
             shell_word(target)
         )
@@ -129,8 +147,13 @@ pub fn backup(context: &Context, target: &Path) -> Result<()> {
 }
 
 pub fn audit(context: &Context, file: &Path) -> Result<()> {
-    let audit = File::open(file).and_then(|log| repair::audit(BufReader::new(log)));
-    let audit = audit.with_context(|| format!("cannot read {}", file.display()))?;
+    let cannot_read = || format!("cannot read {}", file.display());
+    let mut log = BufReader::new(context.open_input(file)?);
+    if let Some(packed) = compression(log.fill_buf().with_context(cannot_read)?) {
+        bail!("{}: {packed}, or pipe it in, as in `zcat FILE | ting audit -`", file.display());
+    }
+    let audit = repair::audit(log).with_context(cannot_read)?;
+    ensure!(audit.lines > 0, "{} is empty, so nothing was checked", file.display());
     context.output.report(&audit, |audit| {
         Fields::default().add_all("note", &audit.notes).end()
             + &match &audit.violation {

@@ -3,6 +3,8 @@
 mod args;
 mod connection;
 mod export;
+mod files;
+mod frames;
 mod import;
 mod init;
 mod keys;
@@ -16,17 +18,22 @@ mod send;
 mod show;
 mod wallet;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use args::{Cli, Command, Db};
 use clap::{CommandFactory, Parser};
 use output::Output;
+use parking_lot::Mutex;
+use signal_hook::consts::SIGXFSZ;
 
 use crate::config::FileError;
-use crate::disk::Dir;
+use crate::disk::{Dir, ReadOnlyDisk};
 use crate::error::StorageError;
 use crate::query::{Failure, Kind};
+use crate::signal::Stop;
 use crate::store::set_panic_hook;
 use crate::vm::THREAD_STACK_BYTES;
 
@@ -35,7 +42,12 @@ struct Context {
     dir: Dir,
     /// Nobody named the directory, so it cannot be a typo or an unmounted volume.
     is_default_dir: bool,
+    /// The directory cannot be written, and the command does not need to.
+    is_read_only: bool,
     output: Output,
+    stop: Arc<Stop>,
+    /// By device and inode.
+    pipes_read: Mutex<BTreeSet<(u64, u64)>>,
 }
 
 /// A failure that the command's own output has explained.
@@ -51,25 +63,39 @@ pub fn main() -> ExitCode {
         "ting=warn,ting::cli=info"
     };
     logs::start(level);
+    std::panic::set_hook(Box::new(|panic| {
+        let name = std::thread::current().name().unwrap_or_default().to_owned();
+        logs::complain(&format!("the {name} thread {panic}"));
+    }));
     // Ending here is a crash like any other, which loses nothing that was acknowledged.
-    set_panic_hook(|damage| std::process::exit(fail(&damage.into()).into()));
+    set_panic_hook(|damage| {
+        let status = fail(&damage.into());
+        logs::finish();
+        std::process::exit(status.into())
+    });
     // Programs may run on this thread, and need more stack than the system promises it.
     let main = std::thread::Builder::new()
         .name("main".into())
         .stack_size(THREAD_STACK_BYTES)
         .spawn(|| execute(cli));
-    match main.map(|thread| thread.join()) {
+    let status = match main.map(|thread| thread.join()) {
         Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
         Ok(Ok(Err(error))) => fail(&error).into(),
         Ok(Err(_)) => ExitCode::FAILURE,
-        Err(error) => fail(&error.into()).into(),
-    }
+        Err(error) => fail(
+            &anyhow::Error::from(error)
+                .context("cannot start a thread; see `ulimit -v` and `ulimit -u`"),
+        )
+        .into(),
+    };
+    logs::finish();
+    status
 }
 
 /// Reports an error, and returns the exit status for it.
 fn fail(error: &anyhow::Error) -> u8 {
     if !error.is::<Reported>() {
-        output::complain(&format!("error: {error:#}"));
+        logs::complain(&format!("{error:#}"));
     }
     let needs_operator = error.chain().any(|cause| {
         match (cause.downcast_ref(), cause.downcast_ref(), cause.downcast_ref()) {
@@ -90,10 +116,21 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
             .context("there is no home directory; give --datadir")
     };
     let is_default_dir = datadir.is_none();
+    // A write past the limit on a file's size then fails with an error, instead of ending the process unheard.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    let dir = Dir::os(datadir.map_or_else(default_dir, Ok)?);
+    let is_read_only = command.only_reads() && connection::is_read_only(&dir);
     let context = &Context {
-        dir: Dir::os(datadir.map_or_else(default_dir, Ok)?),
+        dir: if is_read_only {
+            Dir::new(Arc::new(ReadOnlyDisk::default()), dir.root())
+        } else {
+            dir
+        },
         is_default_dir,
-        output: Output { json },
+        is_read_only,
+        output: Output { json, to_stderr: false },
+        stop: Arc::default(),
+        pipes_read: Mutex::default(),
     };
     match command {
         Command::Init(args) => init::init(context, &args),

@@ -9,6 +9,8 @@ use serde::Serialize;
 #[derive(Clone, Copy)]
 pub struct Output {
     pub json: bool,
+    /// Standard output carries something else.
+    pub to_stderr: bool,
 }
 
 impl Output {
@@ -24,7 +26,10 @@ impl Output {
         } else {
             printable(for_people(value).trim_end())
         };
-        write(format!("{text}\n").as_bytes())
+        match self.to_stderr {
+            true => Ok(writeln!(io::stderr(), "{text}")?),
+            false => write(format!("{text}\n").as_bytes()),
+        }
     }
 }
 
@@ -35,11 +40,6 @@ pub fn write(bytes: &[u8]) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
-}
-
-/// Says something on standard error. Later lines are indented, so none passes for another message.
-pub fn complain(message: &str) {
-    _ = writeln!(io::stderr(), "{}", printable(message).replace('\n', "\n  "));
 }
 
 /// Names, values and file contents are anyone's text, and must not be able to steer a terminal.

@@ -1,7 +1,5 @@
 //! `ting run` and `ting stop`.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -14,12 +12,13 @@ use super::connection::{Holder, POLL_INTERVAL, holder};
 use crate::api::{Public, Request};
 use crate::config::GENESIS_FILE;
 use crate::control::Client;
-use crate::node::{Lock, Node, Purpose, is_interruption};
-use crate::signal::Stop;
+use crate::node::{Lock, Node, Purpose, check_memory, is_interruption};
+
 use crate::store::{DATABASE_FILE, Store};
 
 pub fn run(context: &Context, mine: bool) -> Result<()> {
-    let stop = Arc::new(Stop::default());
+    super::logs::detach()?;
+    let stop = &context.stop;
     // The flag reaches into opening, which may be long. The iterator wakes this thread afterwards.
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, stop.flag.clone())?;
@@ -34,7 +33,8 @@ pub fn run(context: &Context, mine: bool) -> Result<()> {
     }
     let mut home = context.home()?;
     home.config.mine |= mine;
-    let Holder::Us(lock) = holder(&context.dir, &stop)? else {
+    check_memory(&home.config)?;
+    let Holder::Us(lock) = holder(context)? else {
         bail!(
             "a node is already running in {root}, and holds its lock; stop it with `ting stop`, or use another --datadir"
         );
@@ -93,7 +93,7 @@ pub fn stop(context: &Context) -> Result<()> {
     while !answers() {
         if let Some(_lock) = Lock::try_take(dir)? {
             ensure!(
-                Store::closed_cleanly(dir, DATABASE_FILE)?,
+                Store::closed_cleanly(dir, DATABASE_FILE.as_ref())?,
                 "the node stopped, but not cleanly; see its log. The next start recovers"
             );
             break;

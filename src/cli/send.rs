@@ -10,7 +10,7 @@ use super::connection::{Connection, POLL_INTERVAL};
 use super::output::{Fields, table};
 use super::{Context, Reported, keys, show};
 use crate::api::{Occurrences, Public, Request};
-use crate::disk::Mode;
+use crate::config::compression;
 use crate::mempool::{DeferredItem, Submitted};
 use crate::node::Home;
 use crate::programs::coin::{self, SigningKey, Terms};
@@ -37,7 +37,7 @@ struct Sent {
 }
 
 pub(super) fn read_file(context: &Context, path: &Path) -> Result<Vec<u8>> {
-    Ok(context.dir.at("").open(path, Mode::Read)?.read_all(MAX_FILE_BYTES)?)
+    context.read_input(path, MAX_FILE_BYTES)
 }
 
 impl Input {
@@ -59,7 +59,12 @@ pub fn deploy(
     sending: &Sending,
 ) -> Result<()> {
     let mut code = read_file(context, file)?;
-    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wat")) {
+    if let Some(packed) = compression(&code) {
+        bail!("cannot deploy {}: {packed}", file.display());
+    }
+    // A pipe has no extension to go by.
+    let is_wasm = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wasm"));
+    if !is_wasm && !code.starts_with(b"\0asm") {
         code = wat::Parser::new().parse_str(Some(file), encoding_rs::UTF_8.decode(&code).0)?;
     }
     let action =

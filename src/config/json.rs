@@ -9,7 +9,7 @@ use crate::disk::Dir;
 use crate::error::StorageError;
 
 /// Room for a genesis with dozens of the largest programs, in hex.
-const MAX_FILE_BYTES: u64 = 64 << 20;
+pub const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -50,8 +50,23 @@ pub fn read_or_set_aside<T: DeserializeOwned + Default>(
     Ok(T::default())
 }
 
+/// What to say of a file that begins with these bytes, if it is compressed or an archive.
+pub fn compression(start: &[u8]) -> Option<String> {
+    let kind =
+        infer::get(start).filter(|kind| kind.matcher_type() == infer::MatcherType::Archive)?;
+    let tool = match kind.extension() {
+        "gz" => "gzip",
+        "bz2" => "bzip2",
+        "zst" => "zstd",
+        name @ ("xz" | "lz4" | "lz" | "zip" | "7z" | "rar" | "tar" | "Z") => name,
+        _ => return None,
+    };
+    Some(format!("it is compressed or packed, with {tool}; unpack it first"))
+}
+
 /// Parses one JSON object. An error names the key, the line and, for a misspelling, the fix.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    compression(bytes).map_or(Ok(()), Err)?;
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         return Err(format!("it is not valid {} text; save it as UTF-8", encoding.name()));

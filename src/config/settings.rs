@@ -33,6 +33,8 @@ pub struct Config {
     #[serde(deserialize_with = "listen_address")]
     pub rest_listen: Option<SocketAddr>,
     pub rest_threads: Ranged<1, 64>,
+    /// Names under which a browser may reach a node that listens on loopback.
+    pub rest_hosts: Vec<String>,
     /// `None` leaves it to the network; `Some(None)` is `null`, which turns it off.
     #[serde(deserialize_with = "given_listen_address")]
     p2p_listen: Option<Option<SocketAddr>>,
@@ -59,6 +61,7 @@ impl Default for Config {
             min_fee: None,
             rest_listen: Some((Ipv4Addr::LOCALHOST, REST_PORT).into()),
             rest_threads: Ranged(2),
+            rest_hosts: vec![],
             p2p_listen: None,
             peers: vec![],
             discover_peers: None,
@@ -71,6 +74,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// For a directory that nothing is written to.
+    pub fn for_reading(self) -> Self {
+        Self { min_free_disk_mib: Ranged(0), durability_log: None, ..self }
+    }
+
     pub fn min_fee(&self, genesis: &Genesis) -> u64 {
         self.min_fee.unwrap_or(if genesis.name == DEV_NETWORK { 0 } else { PRODUCTION_MIN_FEE })
     }

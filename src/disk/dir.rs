@@ -1,14 +1,20 @@
 //! A directory on a [`Disk`], and the files in it.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::durability_log::{DurabilityLog, Note, Op};
-use super::{Disk, File, Mode, OsDisk, Site};
+use super::overlay::Overlay;
+use super::{Disk, File, Mode, OsDisk, Site, Space};
 use crate::error::{Result, StorageError};
 use crate::meters::{Meters, timed};
+
+const COPY_BYTES: u64 = 1 << 20;
+/// What a freshly formatted disk has at its top.
+const LOST_AND_FOUND: &str = "lost+found";
 
 /// A directory. Names are relative to it, and `"."` is the directory itself.
 #[derive(Clone)]
@@ -47,6 +53,10 @@ impl Dir {
         Self { log: Some(log), ..self }
     }
 
+    pub fn log(&self) -> Option<&DurabilityLog> {
+        self.log.as_deref()
+    }
+
     /// Those of the node that works in this directory.
     pub fn meters(&self) -> &Meters {
         &self.meters
@@ -83,7 +93,40 @@ impl Dir {
         call: impl FnOnce(&dyn Disk, &Path) -> io::Result<T>,
     ) -> Result<T> {
         let path = self.path(name);
-        call(&*self.disk, &path).map_err(StorageError::io(operation, &path))
+        let result = call(&*self.disk, &path);
+        if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+            self.check_links(&path)?;
+        }
+        result.map_err(StorageError::io(operation, &path))
+    }
+
+    /// A path that is not there must not pass for absent if that is because a disk is away.
+    fn check_links(&self, path: &Path) -> Result<()> {
+        for link in path.ancestors() {
+            if let Some(target) = self.disk.link_target(link)
+                && matches!(self.disk.exists(&target), Ok(false))
+            {
+                return Err(StorageError::Refused(format!(
+                    "{} is a link to {}, which is not there. Mount its disk or put it back; if it is \
+                     gone for good, remove the link",
+                    link.display(),
+                    target.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a file really is: its own name, unless that is a link.
+    pub fn resolve(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.disk.link_target(&self.path(&name)).unwrap_or_else(|| name.as_ref().into())
+    }
+
+    /// The name for a file that belongs on the same disk as `name`. Where a link leads, other
+    /// nodes may keep their files too, so there the target's name goes in front.
+    pub fn beside(&self, name: impl AsRef<Path>, other: &str) -> PathBuf {
+        let target = self.disk.link_target(&self.path(name));
+        target.map_or_else(|| other.into(), |target| target.with_added_extension(other))
     }
 
     pub fn open(&self, name: impl AsRef<Path>, mode: Mode) -> Result<Handle> {
@@ -92,11 +135,27 @@ impl Dir {
         if matches!(mode, Mode::Create | Mode::CreatePrivate) {
             self.note(|| Note::on(Op::Create, name));
         }
-        Ok(Handle { file, dir: self.clone(), name: name.into(), path: self.path(name) })
+        Ok(Handle { file, mode, dir: self.clone(), name: name.into(), path: self.path(name) })
+    }
+
+    /// A file for the time being, which is gone once it is closed.
+    pub fn unnamed_file(&self) -> Result<Handle> {
+        let name = format!("unnamed-{}", std::process::id());
+        let file = self.at(&self.root).open(&name, Mode::CreatePrivate)?;
+        self.remove(name).map(|()| file)
     }
 
     pub fn exists(&self, name: impl AsRef<Path>) -> Result<bool> {
-        self.call("look for", name, |disk, path| disk.exists(path))
+        let exists = self.call("look for", &name, |disk, path| disk.exists(path))?;
+        if !exists {
+            self.check_links(&self.path(name))?;
+        }
+        Ok(exists)
+    }
+
+    /// A file's length; 0 if it is absent.
+    pub fn length(&self, name: impl AsRef<Path>) -> Result<u64> {
+        if self.exists(&name)? { self.open(name, Mode::Read)?.length() } else { Ok(0) }
     }
 
     /// The sorted names in a directory; none if it is absent.
@@ -105,12 +164,23 @@ impl Dir {
             return Ok(vec![]);
         }
         let mut names = self.call("list", name, |disk, path| disk.list(path))?;
+        names.retain(|name| name != LOST_AND_FOUND);
         names.sort_unstable();
         Ok(names)
     }
 
-    pub fn free_bytes(&self) -> Result<u64> {
-        self.call("measure the free space of", ".", |disk, path| disk.free_bytes(path))
+    /// Of the file system that has `name`, or that would get it.
+    pub fn space(&self, name: impl AsRef<Path>) -> Result<Space> {
+        let path = self.path(name);
+        let measure = |path: &Path| {
+            self.at(path).call("measure the free space of", ".", |disk, path| disk.space(path))
+        };
+        match measure(&path) {
+            Err(StorageError::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => {
+                measure(self.holding(&path).0.root())
+            }
+            space => space,
+        }
     }
 
     /// Makes a directory and any missing parents, durably.
@@ -138,17 +208,37 @@ impl Dir {
         Ok(())
     }
 
-    fn sync_parent(&self, name: &Path, site: Site) -> Result<()> {
+    pub fn sync_parent(&self, name: &Path, site: Site) -> Result<()> {
         let parent = name.parent().filter(|parent| !parent.as_os_str().is_empty());
         self.sync_dir(parent.unwrap_or(Path::new(".")), site)
     }
 
-    /// Gives something that is already synced its name, durably.
+    /// Gives something that is already synced its name, durably. If that name is a link, it stays
+    /// one, and `from` must lie beside its target.
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let (from, to) = (from.as_ref(), to.as_ref());
-        self.call("rename", from, |disk, path| disk.rename(path, &self.path(to)))?;
+        let (from, to) = (from.as_ref(), &self.resolve(to));
+        match self.call("rename", from, |disk, path| disk.rename(path, &self.path(to))) {
+            Err(StorageError::Io { cause, .. }) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                return self.move_onto_mount(from, to);
+            }
+            renamed => renamed?,
+        }
         self.note(|| Note { to: Some(to.to_string_lossy().into()), ..Note::on(Op::Rename, from) });
         self.sync_parent(to, Site::Rename)
+    }
+
+    /// No rename can replace a file that is a mount. Its first page is copied last, so that a copy
+    /// which a crash cut short is refused when it is read, and `from` is then still there.
+    fn move_onto_mount(&self, from: &Path, to: &Path) -> Result<()> {
+        let (old, new) = (self.open(from, Mode::Read)?, self.open(to, Mode::Create)?);
+        let (length, first_page) = (old.length()?, old.length()?.min(4096));
+        new.set_length(length)?;
+        for span in [first_page..length, 0..first_page] {
+            new.sync(Site::Replacement)?;
+            new.copy_from(&old, span, true, &mut |_| Ok(()))?;
+        }
+        new.sync(Site::Replacement)?;
+        self.remove(from)
     }
 
     /// Removes a file or a directory, if it is there. A crash may bring it back.
@@ -169,7 +259,7 @@ impl Dir {
 
     /// Replaces a small file whole: a crash leaves the old contents or the new.
     pub fn replace(&self, name: impl AsRef<Path>, mode: Mode, bytes: &[u8]) -> Result<()> {
-        let beside = name.as_ref().with_added_extension("new");
+        let beside = self.resolve(&name).with_added_extension("new");
         let file = self.open(&beside, mode)?;
         file.write_at(0, bytes)?;
         file.sync(Site::Replacement)?;
@@ -178,8 +268,10 @@ impl Dir {
 }
 
 /// An open file whose errors name it.
+#[derive(Clone)]
 pub struct Handle {
-    file: Box<dyn File>,
+    file: Arc<dyn File>,
+    mode: Mode,
     dir: Dir,
     name: PathBuf,
     path: PathBuf,
@@ -188,6 +280,12 @@ pub struct Handle {
 impl Handle {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The same file, with every write kept in memory instead.
+    pub fn unchangeable(self) -> Result<Self> {
+        let file = Overlay::new(self.file).map_err(StorageError::io("measure", &self.path))?;
+        Ok(Self { file: Arc::new(file), dir: self.dir.at(self.dir.root()), ..self })
     }
 
     /// A line of the durability log about this file.
@@ -224,6 +322,27 @@ impl Handle {
         self.file.write_at(offset, bytes).map_err(StorageError::io("write", &self.path))
     }
 
+    /// Copies a span of another file to the same place in this one. If this one has only zeros
+    /// there, `sparse` leaves holes for the other's. `before` hears of each piece.
+    pub fn copy_from(
+        &self,
+        from: &Self,
+        span: Range<u64>,
+        sparse: bool,
+        before: &mut dyn FnMut(Range<u64>) -> Result<()>,
+    ) -> Result<()> {
+        let mut buffer = vec![];
+        for offset in span.clone().step_by(COPY_BYTES as usize) {
+            buffer.resize(COPY_BYTES.min(span.end - offset) as usize, 0);
+            from.read_at(offset, &mut buffer)?;
+            if !sparse || buffer.iter().any(|&byte| byte != 0) {
+                before(offset..offset + buffer.len() as u64)?;
+                self.write_at(offset, &buffer)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn set_length(&self, length: u64) -> Result<()> {
         self.file.set_length(length).map_err(StorageError::io("resize", &self.path))
     }
@@ -236,13 +355,16 @@ impl Handle {
     }
 
     /// Makes reads show what the disk holds. A failed sync leaves bytes in the page cache that
-    /// count as written, and that the disk will never get.
-    pub fn drop_cache(&self) -> Result<()> {
+    /// count as written, and that the disk will never get. The sync comes first, because the cache
+    /// keeps unsynced pages and their neighbours.
+    pub fn sync_and_drop_cache(&self, site: Site) -> Result<()> {
+        self.sync(site)?;
         self.file.drop_cache().map_err(StorageError::io("drop the cached pages of", &self.path))
     }
 
-    /// Takes the exclusive lock until this handle is dropped. False if another holds it.
+    /// Takes the lock until this handle is dropped: a shared one if the file is open for reading.
+    /// False if another's is in the way.
     pub fn try_lock(&self) -> Result<bool> {
-        self.file.try_lock().map_err(StorageError::io("lock", &self.path))
+        self.file.try_lock(self.mode != Mode::Read).map_err(StorageError::io("lock", &self.path))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -74,13 +75,24 @@ pub struct Line {
 pub struct DurabilityLog {
     path: PathBuf,
     state: Mutex<(fs::File, u64)>,
+    /// Why the last line could not be written.
+    failure: Mutex<Option<String>>,
 }
 
 impl DurabilityLog {
     pub fn open(path: PathBuf) -> Result<Self> {
-        let log = Self { state: Mutex::new((append_to(&path)?, 0)), path };
+        let log =
+            Self { state: Mutex::new((append_to(&path)?, 0)), failure: Mutex::default(), path };
         log.write(Note::default());
         Ok(log)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
     }
 
     /// Follows the name to a new file, after the old one was rotated away.
@@ -97,16 +109,26 @@ impl DurabilityLog {
         line.push(b'\n');
         // A lost line leaves a gap in `seq`, which an audit reports. It is no reason to stop.
         *seq += 1;
-        if let Err(error) = file.write_all(&line) {
-            log::warn!("cannot write {}: {error}", self.path.display());
-        }
+        *self.failure.lock() = file.write_all(&line).err().map(|error| {
+            format!(
+                "the durability log is losing lines: cannot write {}: {error}",
+                self.path.display()
+            )
+        });
     }
 }
 
 /// Opens the file at its end, on a fresh line even if a crash tore the last one.
 fn append_to(path: &Path) -> Result<fs::File> {
     let open = || {
-        let mut file = fs::OpenOptions::new().read(true).append(true).create(true).open(path)?;
+        // It may be a pipe, whose reader must not be able to hold the node up.
+        let never_waits = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+        let mut file = fs::OpenOptions::new()
+            .read(true)
+            .append(true)
+            .create(true)
+            .custom_flags(never_waits)
+            .open(path)?;
         let mut last = [b'\n'];
         if let Some(offset) = file.metadata()?.len().checked_sub(1) {
             std::os::unix::fs::FileExt::read_exact_at(&file, &mut last, offset)?;

@@ -7,14 +7,18 @@
 mod dir;
 mod durability_log;
 mod os;
+mod overlay;
+mod read_only;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use dir::{Dir, Handle};
 pub use durability_log::{DurabilityLog, Line, Note, Op};
 pub use os::OsDisk;
+pub use read_only::ReadOnlyDisk;
 use serde::{Deserialize, Serialize};
 
 /// Every place where the node syncs. `docs/durability.md` says what each protects.
@@ -37,7 +41,8 @@ pub enum Site {
     NewDirectory,
     /// The data directory, in which a killed node may have left a rename unsynced.
     OpeningDirectory,
-
+    /// `chain.redb`, before it is dropped from the page cache, which keeps what is unsynced.
+    OpeningDatabase,
     /// A segment from the cursor on, in which a killed node may have left frames unsynced.
     OpeningSegment,
     /// `blocks/`, in which a killed node may have left a new segment's name unsynced.
@@ -62,9 +67,17 @@ pub enum Mode {
     CreatePrivate,
 }
 
+/// The file system that a path lies on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Space {
+    /// The same for all paths on one file system.
+    pub device: u64,
+    pub free_bytes: u64,
+}
+
 /// A file system and a clock.
 pub trait Disk: Send + Sync {
-    fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn File>>;
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
     fn exists(&self, path: &Path) -> io::Result<bool>;
     /// The names in a directory, in any order.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
@@ -75,7 +88,11 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes the creations, renames and removals in a directory durable.
     fn sync_dir(&self, dir: &Path, site: Site) -> io::Result<()>;
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    fn space(&self, path: &Path) -> io::Result<Space>;
+    /// Where a symbolic link leads in the end, whether or not anything is there.
+    fn link_target(&self, _path: &Path) -> Option<PathBuf> {
+        None
+    }
     /// Wall-clock time since the Unix epoch. It may jump.
     fn time_ms(&self) -> u64;
     /// Time since some fixed moment. It never goes back.
@@ -95,6 +112,7 @@ pub trait File: Send + Sync {
     fn drop_cache(&self) -> io::Result<()>;
     /// Hints that these bytes are about to be read.
     fn will_read(&self, _offset: u64, _length: u64) {}
-    /// Takes the exclusive lock until the file is closed. False if another holds it.
-    fn try_lock(&self) -> io::Result<bool>;
+    /// Takes the lock until the file is closed. False if another's lock is in the way. NFS gives an
+    /// exclusive one only on a file that is open for writing.
+    fn try_lock(&self, exclusive: bool) -> io::Result<bool>;
 }

@@ -2,19 +2,25 @@
 
 use std::fs::{self, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::Path;
-use std::sync::LazyLock;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{Disk, File, Mode, Site};
+use rustix::fs::{OFlags, syncfs};
+use rustix::io::Errno;
+
+use super::{Disk, File, Mode, Site, Space};
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 
 /// The operating system's files and clocks.
 #[derive(Debug, Clone, Copy)]
 pub struct OsDisk;
 
 impl Disk for OsDisk {
-    fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn File>> {
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>> {
         let create = matches!(mode, Mode::Create | Mode::CreatePrivate);
         let file = fs::OpenOptions::new()
             .read(true)
@@ -23,7 +29,7 @@ impl Disk for OsDisk {
             .truncate(create)
             .mode(if mode == Mode::CreatePrivate { 0o600 } else { 0o666 })
             .open(path)?;
-        Ok(Box::new(file))
+        Ok(Arc::new(file))
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
@@ -39,6 +45,10 @@ impl Disk for OsDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        // A file that is replaced keeps the permissions that its operator gave it.
+        if let Some(old) = to.metadata().ok().filter(fs::Metadata::is_file) {
+            _ = fs::set_permissions(from, old.permissions());
+        }
         fs::rename(from, to)
     }
 
@@ -51,12 +61,21 @@ impl Disk for OsDisk {
     }
 
     fn sync_dir(&self, dir: &Path, _: Site) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all()
+        match fs::File::open(dir) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => sync_unreadable(dir),
+            dir => dir?.sync_all(),
+        }
     }
 
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
-        let volume = rustix::fs::statvfs(dir)?;
-        Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
+    fn space(&self, path: &Path) -> io::Result<Space> {
+        let volume = rustix::fs::statvfs(path)?;
+        let free_bytes = volume.f_bavail.saturating_mul(volume.f_frsize);
+        Ok(Space { device: path.metadata()?.dev(), free_bytes })
+    }
+
+    fn link_target(&self, path: &Path) -> Option<PathBuf> {
+        let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+        std::iter::successors(std::path::absolute(path).ok(), follow).take(MAX_LINKS).skip(1).last()
     }
 
     fn time_ms(&self) -> u64 {
@@ -67,6 +86,17 @@ impl Disk for OsDisk {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         START.elapsed()
     }
+}
+
+/// A directory that cannot be read cannot be opened, so its whole file system is synced.
+fn sync_unreadable(dir: &Path) -> io::Result<()> {
+    match rustix::fs::open(dir, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, 0o600.into()) {
+        Ok(unnamed) => syncfs(unnamed)?,
+        // This user cannot have changed a name in it either.
+        Err(Errno::ACCESS | Errno::ROFS) => {}
+        Err(_) => rustix::fs::sync(),
+    }
+    Ok(())
 }
 
 impl File for fs::File {
@@ -98,8 +128,8 @@ impl File for fs::File {
         _ = rustix::fs::fadvise(self, offset, length.try_into().ok(), rustix::fs::Advice::WillNeed);
     }
 
-    fn try_lock(&self) -> io::Result<bool> {
-        match fs::File::try_lock(self) {
+    fn try_lock(&self, exclusive: bool) -> io::Result<bool> {
+        match if exclusive { fs::File::try_lock(self) } else { self.try_lock_shared() } {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),

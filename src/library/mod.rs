@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use view::View;
 
-use crate::api::{Api, MineCommand, PushResult};
+use crate::api::{Api, PushResult};
 use crate::chain::{Opening, Source};
 use crate::config::{self, GENESIS_FILE};
 use crate::disk::{Dir, Mode};
@@ -68,7 +68,7 @@ impl Chain {
         home.network.genesis_block(&home.setup(&Stop::default()).vm)?.map_err(refused)?;
         dir.create_dir(".")?;
         let lock = lock(&dir)?;
-        if dir.exists(GENESIS_FILE)? || dir.exists(BLOCKS_DIR)? {
+        if dir.exists(GENESIS_FILE)? || !dir.list(BLOCKS_DIR)?.is_empty() {
             return Err(Kind::Conflict.because(format!("{} holds a chain", dir.root().display())));
         }
         dir.replace(GENESIS_FILE, Mode::Create, &config::pretty(&home.network.genesis))?;
@@ -120,7 +120,7 @@ impl Chain {
 
     /// Mines one block from the mempool, and returns once it is connected.
     pub fn mine(&self) -> Result<BlockId, Failure> {
-        Ok(self.api.ask(&self.api.roles.miner, MineCommand)??.id)
+        Ok(self.api.mine()?.id)
     }
 
     /// The last commit.

@@ -65,6 +65,8 @@ pub enum Rejection {
     Full,
     #[error("deferred.json is full; `ting deferred drop` makes room")]
     DeferredFull,
+    #[error("{0}; make room, and try again")]
+    DiskFull(String),
     #[error("too many transactions are being checked; try again in a moment")]
     Busy,
 }
@@ -91,7 +93,7 @@ impl Budget {
 /// Whether a transaction occurs on the canonical chain at or above a height.
 pub(super) fn is_on_chain(view: &View, id: TxId, from: u64) -> Result<bool> {
     let (from, mut found) = (Place { block: BlockKey::first_at(from), ..Place::default() }, false);
-    view.places(&Subject::Transaction(id), &from, |_| {
+    view.places(&Subject::Transaction(id), (from, u64::MAX), u64::MAX, |_| {
         found = true;
         Ok(ControlFlow::Break(()))
     })?;

@@ -54,7 +54,7 @@ impl Deferred {
         for item in &deferred.transactions {
             mined.extend(is_on_chain(view, item.id, item.at_height)?.then(|| item.clone()));
         }
-        deferred.remove(dir, |item| mined.contains(item))?;
+        deferred.remove_mined(dir, |item| mined.contains(item))?;
         Ok(deferred)
     }
 
@@ -62,21 +62,35 @@ impl Deferred {
         self.transactions.is_empty()
     }
 
-    /// Removes the items that `unwanted` picks, durably, and returns them.
-    pub fn remove(
+    /// On a full disk they stay in the file, for the next start to find on the chain.
+    pub fn remove_mined(
         &mut self,
         dir: &Dir,
-        unwanted: impl Fn(&DeferredItem) -> bool,
-    ) -> Result<Vec<DeferredItem>> {
-        let removed: Vec<_> = self.transactions.extract_if(.., |item| unwanted(item)).collect();
-        if !removed.is_empty() {
-            self.save(dir)?;
+        is_mined: impl Fn(&DeferredItem) -> bool,
+    ) -> Result<()> {
+        if self.transactions.extract_if(.., |item| is_mined(item)).count() > 0
+            && let Err(full) = self.replace(dir, self.transactions.clone())?
+        {
+            log::warn!("{full}");
         }
-        Ok(removed)
+        Ok(())
     }
 
-    fn save(&self, dir: &Dir) -> Result<()> {
-        dir.replace(DEFERRED_FILE, Mode::Create, &config::pretty(self))
+    /// A change takes effect only once it is on disk. A full disk is no reason to stop the node.
+    fn replace(
+        &mut self,
+        dir: &Dir,
+        transactions: Vec<DeferredItem>,
+    ) -> Result<Result<(), Rejection>> {
+        let new = Self { transactions };
+        match dir.replace(DEFERRED_FILE, Mode::Create, &config::pretty(&new)) {
+            Err(error) if error.is_disk_full() => {
+                return Ok(Err(Rejection::DiskFull(error.to_string())));
+            }
+            written => written?,
+        }
+        *self = new;
+        Ok(Ok(()))
     }
 }
 
@@ -86,13 +100,17 @@ impl Mempool {
     }
 
     /// False if no such transaction is deferred.
-    pub fn drop_deferred(&mut self, id: &TxId) -> Result<bool> {
-        let dropped = !self.deferred.remove(&self.setup.dir, |item| item.id == *id)?.is_empty();
-        let mut pool = self.pool.write();
-        if let Some(rank) = pool.rank_of(id).filter(|_| dropped) {
-            pool.remove(&rank);
+    pub fn drop_deferred(&mut self, id: &TxId) -> Result<Result<bool, Rejection>> {
+        let kept: Vec<_> =
+            self.deferred.transactions.iter().filter(|item| item.id != *id).cloned().collect();
+        if kept.len() == self.deferred.transactions.len() {
+            return Ok(Ok(false));
         }
-        Ok(dropped)
+        Ok(self.deferred.replace(&self.setup.dir, kept)?.map(|()| {
+            let mut pool = self.pool.write();
+            pool.rank_of(id).map(|rank| pool.remove(&rank));
+            true
+        }))
     }
 
     pub(super) fn defer(
@@ -108,7 +126,7 @@ impl Mempool {
             limits,
             transaction: Hex(encode(&*entry.transaction)),
         };
-        let items = &mut self.deferred.transactions;
+        let mut items = self.deferred();
         // One that was released and still does not fit takes its own place.
         items.retain(|other| {
             other.id != item.id
@@ -120,8 +138,10 @@ impl Mempool {
             return Ok(Err(Rejection::DeferredFull));
         }
         items.push(item);
-        self.deferred.save(&self.setup.dir)?;
-        Ok(Ok(Submitted { id: entry.id, deferred: true }))
+        Ok(self
+            .deferred
+            .replace(&self.setup.dir, items)?
+            .map(|()| Submitted { id: entry.id, deferred: true }))
     }
 
     /// Puts in the pool those whose time has come.

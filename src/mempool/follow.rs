@@ -101,11 +101,9 @@ impl Mempool {
         drop(pool);
         let mined: std::collections::BTreeSet<_> = block.transaction_ids().iter().collect();
         returning.retain(|(id, _)| !mined.contains(id));
-        self.deferred
-            .remove(&self.setup.dir, |item| {
-                item.at_height <= block.header.height && mined.contains(&item.id)
-            })
-            .map(drop)
+        self.deferred.remove_mined(&self.setup.dir, |item| {
+            item.at_height <= block.header.height && mined.contains(&item.id)
+        })
     }
 }
 

@@ -119,17 +119,17 @@ impl Mempool {
             }
             stuck_senders.extend(sender);
             let never_fits = fit == Fit::NoRoom && draft.block.transactions.len() == alone;
-            if fit == Fit::Unpaid || never_fits {
-                self.pool.write().remove(&rank);
-            }
-            if never_fits
-                && entry.operators
-                && let Err(rejection) = self.defer(entry.clone(), 0, Some(draft.limits))?
-            {
-                log::warn!(
-                    "dropping transaction {}, which fits in no block: {rejection}",
+            let deferred = match never_fits && entry.operators {
+                true => self.defer(entry.clone(), 0, Some(draft.limits))?.map(drop),
+                false => Ok(()),
+            };
+            match deferred {
+                Ok(()) if fit == Fit::Unpaid || never_fits => _ = self.pool.write().remove(&rank),
+                Ok(()) => {}
+                Err(rejection) => log::warn!(
+                    "transaction {} fits in no block, and cannot be deferred yet: {rejection}",
                     entry.id
-                );
+                ),
             }
             misfits += usize::from(fit == Fit::NoRoom);
             // The operator's run in the order sent, so none passes one that waits for the next block.

@@ -44,13 +44,18 @@ pub(crate) struct Net {
 }
 
 impl Net {
-    pub fn new(listener: Option<TcpListener>, config: &Config, api: Api) -> io::Result<Self> {
+    pub fn new(
+        listener: Option<TcpListener>,
+        config: &Config,
+        max_peers: usize,
+        api: Api,
+    ) -> io::Result<Self> {
         let (network, shared) = (&api.setup.network, &api.shared);
         let settings = Settings {
             chain_id: network.chain_id,
             node: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
             listen: listener.as_ref().map(TcpListener::local_addr).transpose()?,
-            max_peers: config.max_peers.get() as usize,
+            max_peers,
             discover: config.discover_peers(&network.genesis),
         };
         let chain = shared.chain.get();
@@ -121,7 +126,7 @@ impl Net {
     }
 
     fn tick(&mut self, now: Duration) {
-        let unreadable = self.api.reader.blocks.unreadable().len();
+        let unreadable = self.api.reader.blocks.unreadable().blocks().len();
         if std::mem::replace(&mut self.unreadable, unreadable) != unreadable {
             self.machine.handle(now, Event::Unreadable);
         }

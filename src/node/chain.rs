@@ -3,12 +3,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
 use crossbeam::channel::{Receiver, Select, Sender, select};
 
-use crate::api::{BlockBatch, ChainCommand, PeerErrand, Reply, Shared};
+use crate::api::{BlockBatch, ChainCommand, Chore, PeerErrand, Reply, Shared};
 use crate::chain::{Accepted, Chain, Opening, Rebuilt, ReplayJob, Snapshot, Ticket};
 use crate::error::{Result, StorageError};
 use crate::protocol::BlockId;
@@ -20,11 +21,14 @@ const TICK: Duration = Duration::from_secs(1);
 /// still to come.
 const BATCH_PATIENCE: Duration = Duration::from_millis(200);
 const BATCH_POLL: Duration = Duration::from_millis(2);
+/// The longest that a backup holds commits at a time, whatever has become of it.
+const HOLD_TIME: Duration = Duration::from_secs(2);
 /// How often progress is logged while catching up.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Queues {
     pub commands: Receiver<ChainCommand>,
+    pub chores: Receiver<Chore>,
     pub blocks: Receiver<BlockBatch>,
     pub errands: Receiver<PeerErrand>,
     /// One batch is out at a time, so neither this thread nor `blockfile` ever waits to send.
@@ -51,6 +55,8 @@ struct Loop<'a> {
     holding: bool,
     /// A step comes before the next errand, or peers could keep the chain from taking any.
     owes_step: bool,
+    /// Likewise, no two chores run in a row.
+    did_chore: bool,
     logged_at: Duration,
     disk_checked_at: Duration,
     /// When blocks were last taken, and when the tip last moved or had nowhere to go.
@@ -73,6 +79,7 @@ pub(super) fn run(
         appending: false,
         holding,
         owes_step: false,
+        did_chore: false,
         logged_at: Duration::ZERO,
         disk_checked_at: Duration::ZERO,
         answered_at: Duration::ZERO,
@@ -116,6 +123,10 @@ impl Loop<'_> {
             self.chain.replay_ended(job, result);
         } else if let Ok(command) = queues.commands.try_recv() {
             self.obey(command)?;
+        } else if !self.did_chore
+            && let Ok(chore) = queues.chores.try_recv()
+        {
+            return self.do_chore(chore);
         } else if let Some(batch) =
             self.chain.wants_blocks().then(|| queues.blocks.try_recv().ok()).flatten()
         {
@@ -133,6 +144,12 @@ impl Loop<'_> {
         } else if self.holding || !self.chain.step(&is_called)? {
             self.publish();
             self.rest()?;
+        }
+        self.did_chore = false;
+        if !self.appending {
+            self.shared
+                .chain_ran_at
+                .store(self.chain.setup().dir.uptime().as_secs(), Ordering::Relaxed);
         }
         if !self.appending && self.chain.is_appending() {
             self.appending = queues.appends.send(self.chain.take_appends()).is_ok();
@@ -170,6 +187,7 @@ impl Loop<'_> {
         any.recv(&queues.synced);
         any.recv(&queues.replayed);
         any.recv(&queues.commands);
+        any.recv(&queues.chores);
         any.recv(&queues.blocks);
         any.recv(&queues.errands);
         _ = any.ready_timeout(patience);
@@ -179,7 +197,7 @@ impl Loop<'_> {
         let (result, reply) = match command {
             ChainCommand::Invalidate(block, reply) => (self.chain.invalidate(block)?, reply),
             ChainCommand::Reconsider(block, reply) => (self.chain.reconsider(block)?, reply),
-            ChainCommand::Force => return self.chain.force(Reason::Interval),
+
             ChainCommand::HoldCommits { release, reply } => {
                 self.chain.force(Reason::Backup)?;
                 self.publish();
@@ -187,12 +205,23 @@ impl Loop<'_> {
                 select! {
                     recv(release) -> _ => return Ok(()),
                     recv(self.shared.stop.requested) -> _ => return Ok(()),
+                    default(HOLD_TIME) => return Ok(()),
                 }
             }
         };
         self.holding &= result.is_err();
         self.publish();
         _ = reply.send(result);
+        Ok(())
+    }
+
+    fn do_chore(&mut self, chore: Chore) -> Result<()> {
+        match chore {
+            Chore::Force => self.chain.force(Reason::Interval)?,
+            Chore::ListTips(reply) => _ = reply.send(self.chain.list_tips()),
+        }
+        self.did_chore = true;
+        self.publish();
         Ok(())
     }
 

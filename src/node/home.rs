@@ -8,11 +8,12 @@ use crate::chain::{Settings, Setup};
 use crate::config::{self, CONFIG_FILE, Config, FileError, GENESIS_FILE};
 use crate::disk::{Dir, DurabilityLog, Handle, Mode};
 use crate::execute::Network;
+use crate::repair::UNFINISHED_FILE;
 use crate::signal::Stop;
 use crate::store::BLOCKS_DIR;
 use crate::vm::Vm;
 
-const LOCK_FILE: &str = "lock";
+pub const LOCK_FILE: &str = "lock";
 
 /// One process to a directory. The system releases it however the process ends.
 pub struct Lock {
@@ -22,8 +23,12 @@ pub struct Lock {
 impl Lock {
     /// `None`, with no file changed, if another process holds it.
     pub fn try_take(dir: &Dir) -> Result<Option<Self>> {
-        let file =
-            dir.open(LOCK_FILE, if dir.exists(LOCK_FILE)? { Mode::Read } else { Mode::Create })?;
+        Self::try_take_named(dir, LOCK_FILE)
+    }
+
+    /// A lock for something less than the whole directory.
+    pub fn try_take_named(dir: &Dir, name: &str) -> Result<Option<Self>> {
+        let file = dir.open(name, if dir.exists(name)? { Mode::Write } else { Mode::Create })?;
         Ok(file.try_lock()?.then_some(Self { _file: file }))
     }
 }
@@ -47,7 +52,10 @@ impl Home {
     pub fn read(dir: Dir) -> Result<Self> {
         let Some(genesis) = edited(&dir, GENESIS_FILE)? else {
             let root = dir.root().display();
-            if dir.exists(BLOCKS_DIR)? {
+            if dir.exists(UNFINISHED_FILE)? {
+                bail!("{root} is a backup that was never finished; run `ting backup` again");
+            }
+            if !dir.list(BLOCKS_DIR)?.is_empty() {
                 bail!(
                     "{root} has blocks but no {GENESIS_FILE}; restore it from a backup or another node"
                 );
@@ -65,6 +73,8 @@ impl Home {
     /// Starts the durability log, if one is configured. Only the holder of the lock may.
     pub fn open_durability_log(&mut self, _: &Lock) -> Result<Option<Arc<DurabilityLog>>> {
         let Some(path) = &self.config.durability_log else { return Ok(None) };
+        super::outputs::check(&self.dir, &self.dir.path(path))
+            .context("durability_log in config.json")?;
         let log = Arc::new(DurabilityLog::open(self.dir.path(path))?);
         self.dir = self.dir.clone().with_log(log.clone());
         Ok(Some(log))

@@ -2,7 +2,9 @@
 
 mod chain;
 mod home;
+mod limits;
 mod listeners;
+mod outputs;
 mod roles;
 mod threads;
 
@@ -10,7 +12,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use crossbeam::channel::{Sender, bounded};
-pub use home::{Home, Lock};
+pub use home::{Home, LOCK_FILE, Lock};
+pub use limits::check_memory;
 pub use threads::is_interruption;
 use threads::{Thread, Threads};
 
@@ -70,6 +73,7 @@ impl Node {
         let peers = Peers::open(&setup.dir, config)?;
 
         let (chain_sender, commands) = bounded(QUEUE);
+        let (chores_sender, chores) = bounded(QUEUE);
         let (blocks_sender, blocks) = bounded(QUEUE);
         let (errands_sender, errands) = bounded(1);
         let (mempool_sender, pool_commands) = bounded(QUEUE);
@@ -91,20 +95,29 @@ impl Node {
             peers,
             own_votes: config.votes.into(),
             replay_height: Default::default(),
+            chain_ran_at: setup.dir.uptime().as_secs().into(),
             damage: Default::default(),
             imports: Default::default(),
         });
         let roles = Roles {
             chain: chain_sender,
+            chores: chores_sender,
             blocks: blocks_sender,
             errands: errands_sender,
             mempool: mempool_sender,
             miner: miner_sender,
         };
-        let api = Api { setup, reader: chain.reader().clone(), shared: shared.clone(), roles };
+        let api = Api {
+            setup,
+            reader: chain.reader().clone(),
+            shared: shared.clone(),
+            roles,
+            has_left: None,
+        };
 
         let queues = chain::Queues {
             commands,
+            chores,
             blocks,
             errands,
             appends: appends_sender,
@@ -126,6 +139,7 @@ impl Node {
         let started = (|| {
             node.others
                 .spawn("blockfile", move |_| roles::blockfile(writer, &appends, &synced_sender))?;
+            node.others.spawn("watch", |api| roles::watch(&api))?;
             node.others.spawn("flusher", |api| roles::flusher(&api))?;
             node.others
                 .spawn("mempool", move |api| roles::mempool(mempool, &pool_commands, &api))?;

@@ -1,4 +1,4 @@
-//! The loops of the `addresses`, `blockfile`, `flusher`, `mempool`, `miner` and `replay` threads.
+//! The loops of the `addresses`, `blockfile`, `flusher`, `mempool`, `miner`, `replay` and `watch` threads.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -6,18 +6,20 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, Sender, select};
 
-use crate::api::{Api, ChainCommand, MineCommand, PoolCommand};
+use crate::api::{Api, Chore, MineCommand, PoolCommand};
 use crate::chain::{Rebuilt, Replay, ReplayJob};
 use crate::error::{self, StorageError};
 use crate::mempool::{self, Mempool};
 use crate::miner::Miner;
-use crate::query::{Answer, Kind};
-use crate::store::{Append, BlockKey, BlockWriter, SyncedFrame};
+use crate::query::Kind;
+use crate::store::{Append, BlockWriter, SyncedFrame};
+
+use crate::warning::Warning;
 
 /// How long a role sleeps when only the clock can bring it work.
 const TICK: Duration = Duration::from_secs(1);
-/// How soon continuous mining notices that the node has caught up.
-const MINER_TICK: Duration = Duration::from_millis(200);
+/// How soon continuous mining notices that the node has caught up, and a warning is logged.
+const SHORT_TICK: Duration = Duration::from_millis(200);
 
 /// Keeps the learnt addresses in `peers.json`, so that `net` never waits for a sync.
 pub(super) fn addresses(api: &Api) -> Result<()> {
@@ -30,6 +32,25 @@ pub(super) fn addresses(api: &Api) -> Result<()> {
             log::warn!("the addresses of peers are not being remembered: {failure}");
         }
         failing = failure.is_some();
+    }
+    Ok(())
+}
+
+/// Logs each warning from outside the chain when it begins, and when it ends.
+pub(super) fn watch(api: &Api) -> Result<()> {
+    let (stop, mut logged) = (&api.shared.stop, Vec::<Warning>::new());
+    while !stop.is_requested() {
+        let mut warnings = api.outside_warnings();
+        let has = |list: &[Warning], warning: &Warning| {
+            list.iter().any(|other| other.cause == warning.cause)
+        };
+        for over in logged.extract_if(.., |warning| !has(&warnings, warning)) {
+            log::info!("no longer so: {}", over.text);
+        }
+        warnings.retain(|warning| !has(&logged, warning));
+        warnings.iter().for_each(|warning| log::warn!("{}", warning.text));
+        logged.extend(warnings);
+        _ = stop.requested.recv_timeout(SHORT_TICK);
     }
     Ok(())
 }
@@ -54,8 +75,8 @@ pub(super) fn flusher(api: &Api) -> Result<()> {
     while !stop.is_requested() {
         let forcing = api.shared.chain.get().forcing;
         let left = (forcing.forced_at + interval).saturating_sub(api.setup.dir.uptime());
-        if left.is_zero() && forcing.unforced_commits > 0 {
-            _ = api.roles.chain.try_send(ChainCommand::Force);
+        if left.is_zero() && forcing.unforced_commits > 0 && api.roles.chores.is_empty() {
+            _ = api.roles.chores.try_send(Chore::Force);
         }
         // Past the deadline a commit forces itself, so there is no hurry to look again.
         _ = stop.requested.recv_timeout(if left.is_zero() { TICK } else { left });
@@ -109,7 +130,9 @@ fn obey(mempool: &mut Mempool, command: PoolCommand, api: &Api) -> error::Result
             mempool.catch_up()?;
             _ = reply.send(mempool.deferred());
         }
-        PoolCommand::DropDeferred(id, reply) => _ = reply.send(mempool.drop_deferred(&id)?),
+        PoolCommand::DropDeferred(id, reply) => {
+            _ = reply.send(mempool.drop_deferred(&id)?.map_err(Into::into))
+        }
     }
     Ok(())
 }
@@ -129,13 +152,20 @@ pub(super) fn miner(
     loop {
         select! {
             recv(shared.stop.requested) -> _ => return Ok(()),
-            recv(commands) -> command => drop(command?.0.send(mine_one(miner))),
+            recv(commands) -> command => {
+                let MineCommand { reply, asker } = command?;
+                _ = reply.send(miner.mine_for(asker));
+            }
             recv(tip_moved.receiver) -> _ => {}
             recv(pool_changed.receiver) -> _ => {}
             default(pause) => {}
         }
-        pause = if continuous { MINER_TICK } else { TICK };
-        if continuous && api.is_caught_up() && shared.chain.get().storing {
+        pause = if continuous { SHORT_TICK } else { TICK };
+        if continuous
+            && api.is_caught_up()
+            && shared.chain.get().storing
+            && api.wrong_clock().is_none()
+        {
             match miner.mine_if_due() {
                 Ok(left) => pause = left.min(TICK),
                 // A block of ours that is refused or invalid is no reason to stop serving.
@@ -151,14 +181,6 @@ pub(super) fn miner(
                 }
                 Err(failure) => return Err(failure.into()),
             }
-        }
-    }
-}
-
-fn mine_one(miner: &Miner) -> Answer<BlockKey> {
-    loop {
-        if let Some(block) = miner.mine(miner.template()?)? {
-            return Ok(block);
         }
     }
 }

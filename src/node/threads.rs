@@ -49,7 +49,9 @@ impl<T: Send + 'static> Thread<T> {
             let _stop_at_end = stop_at_end;
             work()
         });
-        spawned.map(Self).with_context(|| format!("cannot start the {name} thread"))
+        spawned.map(Self).with_context(|| {
+            format!("cannot start the {name} thread; see `ulimit -v` and `ulimit -u`")
+        })
     }
 
     pub fn join(self) -> Result<T> {

@@ -34,6 +34,11 @@ pub(super) struct Download {
 }
 
 impl Download {
+    /// The first missing block, and when it last made progress, unless it has come.
+    pub fn waits_for(&self) -> Option<(BlockKey, Duration)> {
+        self.front.filter(|_| self.front_bytes < usize::MAX)
+    }
+
     pub fn release(&mut self, blocks: impl IntoIterator<Item = BlockKey>) {
         for block in blocks {
             self.taken.remove(&block);

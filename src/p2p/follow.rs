@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::wire::{MAX_HEADERS, Message};
 use super::{Machine, Offence, Peer, PeerId, unasked};
-use crate::chain::{Followed, HeaderRun, Scout};
+use crate::chain::{Followed, HeaderRun, Refusal, Scout};
 use crate::protocol::Header;
 use crate::store::BlockKey;
 
@@ -30,6 +30,8 @@ pub(super) struct Talk {
     floor: u64,
     /// An exchange has run to its end.
     finished: bool,
+    /// The first header of a refused branch, while the rest of that is still coming.
+    refused: Option<(BlockKey, Refusal)>,
 }
 
 #[derive(Default)]
@@ -118,13 +120,16 @@ impl Machine {
         headers: Vec<Header>,
         more: bool,
     ) -> Result<(), Offence> {
-        let Some(Peer { talk, .. }) = self.peers.get_mut(&id) else { return Ok(()) };
+        let Some(Peer { talk, link, .. }) = self.peers.get_mut(&id) else { return Ok(()) };
         let leads = talk.leads(self.now);
         let State::Asked { scout, .. } = std::mem::take(&mut talk.state) else {
             return Err(unasked("headers"));
         };
         if headers.first().is_none_or(|first| first.height <= talk.floor) {
             talk.end(self.now + NEWS_PAUSE);
+            if let (Some((block, refusal)), host) = (talk.refused.take(), link.host) {
+                self.refuse(id, host, block, &refusal);
+            }
             return Ok(());
         }
         talk.state = State::Checking { leads, full: headers.len() == MAX_HEADERS, more };
@@ -138,6 +143,7 @@ impl Machine {
         let Some(Peer { talk, link, .. }) = self.peers.get_mut(&id) else { return };
         let State::Checking { full, more, .. } = talk.state else { return };
         let (now, host) = (self.now, link.host);
+        let (refused, mut shortcut) = (talk.refused.take(), self.survey.locator.first().copied());
         let (after, leads, scout) = match followed {
             Followed::Indexed { last, grew } if more && !(grew && self.survey.headers_full) => {
                 (last, grew && full, None)
@@ -148,7 +154,12 @@ impl Machine {
             }
             Followed::Lighter { last, scout } if more => (last, false, Some(scout)),
             Followed::Again { after, scout } => (after, false, Some(scout)),
-            Followed::Refused(block, refusal) => {
+            Followed::AboveInvalid { block, refusal, last, furthest } if more => {
+                (talk.refused, shortcut) = (refused.or(Some((block, refusal))), Some(furthest));
+                (last, false, None)
+            }
+            Followed::Refused(block, refusal) | Followed::AboveInvalid { block, refusal, .. } => {
+                let (block, refusal) = refused.unwrap_or((block, refusal));
                 talk.end(now + NEWS_PAUSE);
                 return self.refuse(id, host, block, &refusal);
             }
@@ -157,9 +168,8 @@ impl Machine {
                 return talk.end(now + NEWS_PAUSE);
             }
         };
-        // Another peer may have brought the best header further along the same branch.
-        let shortcut = |best: &&BlockKey| scout.is_none() && best.height > after.height;
-        let best = self.survey.locator.first().filter(shortcut).copied();
+        // Another peer may have brought the same branch further.
+        let best = shortcut.filter(|best| scout.is_none() && best.height > after.height);
         (talk.floor, talk.state) = (after.height, State::Asked { since: now, leads, scout });
         self.send(id, Message::GetHeaders(best.into_iter().chain([after]).collect()));
     }

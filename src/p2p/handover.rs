@@ -3,15 +3,17 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::download::check;
 use super::scope::Host;
+use super::trouble::Early;
 use super::wire::Message;
 use super::{Action, Machine, Offence, PeerId, Read};
 use crate::chain::{
     Accepted, Arrival, Errand, HeaderRun, Refusal, Report, Scout, Snapshot, Source,
 };
-use crate::protocol::HeaderError;
+use crate::protocol::{HeaderError, MAX_CLOCK_LEAD_MS};
 use crate::store::BlockKey;
 
 const RUNS_PER_ERRAND: usize = 4;
@@ -135,6 +137,15 @@ impl Machine {
 
     /// Only what is wrong on every node is held against the peer.
     pub(super) fn refuse(&mut self, id: PeerId, host: Host, block: BlockKey, refusal: &Refusal) {
+        if let (Refusal::Header(HeaderError::Future { lead_ms }), Some(peer)) =
+            (refusal, self.peers.get_mut(&id))
+        {
+            let wait = Duration::from_millis(lead_ms - MAX_CLOCK_LEAD_MS);
+            peer.early = Some(Early {
+                lead: Duration::from_millis(*lead_ms),
+                until: self.now.saturating_add(wait),
+            });
+        }
         match refusal {
             Refusal::UnknownParent(_) | Refusal::NoRoom => {}
             Refusal::Marked | Refusal::Header(HeaderError::Future { .. }) => {

@@ -200,9 +200,10 @@ impl Machine {
         if let Some(address) = link.advertised.filter(|_| self.settings.discover) {
             self.book.learn(address, host);
         }
-        let (talk, supply, offers) = Default::default();
+        let (talk, supply, offers, early, refused_tip) = Default::default();
         self.links.opening.remove(&id);
-        self.peers.insert(id, Peer { link, tip: hello.tip, talk, supply, offers });
+        self.peers
+            .insert(id, Peer { link, tip: hello.tip, talk, supply, offers, early, refused_tip });
         self.close_twin(identity);
     }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Machine, Peer};
 use crate::protocol::BlockId;
+use crate::warning::Warning;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Listing {
@@ -17,6 +18,9 @@ pub struct Listing {
     pub learnt: Vec<SocketAddr>,
     /// Peers are configured, and none of them has yet shown what it has.
     pub unheard: bool,
+    /// By the peers that this node dialled, its clock is slow.
+    pub slow_clock: bool,
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,13 +67,28 @@ impl Machine {
         let bans =
             bans.map(|(host, (_, why))| Absent { address: host.to_string(), reason: why.clone() });
         // One list of peers may serve a whole network, and so name this node too.
-        let mut identities = configured.values().map(|entry| entry.identity.map(|(_, node)| node));
+        let others = || {
+            configured.iter().filter(|(_, entry)| {
+                entry.identity.is_none_or(|(_, node)| node != self.settings.node)
+            })
+        };
+        let lost: Option<Vec<_>> = others()
+            .map(|(address, entry)| {
+                Some((
+                    address.to_string(),
+                    entry.error.as_deref().filter(|_| !self.is_linked(entry))?,
+                ))
+            })
+            .collect();
+        let lost = lost.unwrap_or_default();
         Listing {
             peers: self.peers.values().map(info).collect(),
             unreachable: unreachable.collect(),
             kept_away: bans.collect(),
             learnt: self.book.learnt.keys().copied().collect(),
-            unheard: !self.heard && identities.any(|node| node != Some(self.settings.node)),
+            unheard: !self.heard && others().next().is_some(),
+            slow_clock: self.clock_lag().is_some_and(|(_, dialled)| dialled),
+            warnings: self.warnings(lost.first().map(|(address, reason)| (&address[..], *reason))),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! links     dialling, the handshake, pings, offences       book, scope   addresses
 //! follow    whom to ask for headers                        relay         transactions
 //! download  which bodies to ask of whom                    handover      what goes to the chain
+//! listing   what the node shows of its peers               trouble       what they show to be wrong
 //! ```
 //!
 //! Every request has exactly one answer of bounded size, and few are open at a time. So what a
@@ -18,6 +19,7 @@ mod listing;
 mod relay;
 mod scope;
 mod supply;
+mod trouble;
 pub mod wire;
 
 use std::collections::BTreeMap;
@@ -119,6 +121,9 @@ struct Peer {
     talk: follow::Talk,
     supply: supply::Supply,
     offers: relay::Offers,
+    early: Option<trouble::Early>,
+    /// Its tip when it last refused a block of this node's.
+    refused_tip: Option<BlockKey>,
 }
 
 pub struct Machine {
@@ -216,7 +221,10 @@ impl Machine {
             Message::GetSlice { block, offset } => self.serve(id, Read::Slice(block, offset)),
             Message::Slice { length, bytes } => self.got_slice(id, length, bytes)?,
             Message::Push(bytes) => self.got_push(id, bytes)?,
-            Message::Refused { block, reason } => peer.link.refused(block, &reason),
+            Message::Refused { block, reason } => {
+                peer.link.refused(block, &reason);
+                peer.refused_tip = Some(peer.tip.block);
+            }
             Message::Announce(ids) => peer.offers.add(ids),
             Message::GetTransactions(ids) => self.serve(id, Read::Transactions(ids)),
             Message::Transactions(answers) => self.got_transactions(id, answers)?,

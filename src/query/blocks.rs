@@ -1,5 +1,7 @@
 //! Blocks.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use super::error::{Answer, Kind};
@@ -41,13 +43,10 @@ pub struct BlockSummary {
 }
 
 /// What has become of a stored block.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
     Canonical,
-    /// On a side branch, which leaves the canonical chain at this height unless it has a gap.
-    Side {
-        fork_height: Option<u64>,
-    },
+    Side,
     /// This block, itself or one below it, failed.
     Failed(BlockKey),
     /// This block, itself or one below it, is marked.
@@ -65,35 +64,50 @@ pub fn resolve(view: &View, block: BlockRef) -> Answer<BlockKey> {
     })
 }
 
-/// Walks a side branch down to the canonical chain.
-pub fn fate(view: &View, block: &BlockKey) -> Result<Fate> {
-    let marks = view.marks()?;
-    let (mut at, mut barred) = (*block, None);
-    while !view.is_canonical(&at)? {
-        let Some(row) = view.stored(&at)? else {
-            return Ok(barred.unwrap_or(Fate::Side { fork_height: None }));
-        };
-        if marks.binary_search(&at.id).is_ok() {
-            barred = Some(Fate::Marked(at));
-        } else if row.status == Status::Failed {
-            barred = Some(Fate::Failed(at));
-        }
-        at = BlockKey::parent_of(&row.header);
-    }
-    Ok(barred.unwrap_or(if at == *block {
-        Fate::Canonical
-    } else {
-        Fate::Side { fork_height: Some(at.height) }
-    }))
+/// Tells the fates of many blocks, and walks no branch twice.
+pub struct Fates<'a> {
+    view: &'a View,
+    marks: BTreeSet<BlockId>,
+    known: BTreeMap<BlockKey, Fate>,
 }
 
-pub(super) fn confirmations(view: &View, canonical: &BlockKey) -> u64 {
-    view.metadata.tip.height - canonical.height + 1
+impl<'a> Fates<'a> {
+    pub fn new(view: &'a View) -> Result<Self> {
+        Ok(Self { view, marks: view.marks()?.ids, known: BTreeMap::new() })
+    }
+
+    /// Walks a side branch down to the canonical chain, or to a gap.
+    pub fn of(&mut self, block: &BlockKey) -> Result<Fate> {
+        let (view, mut at, mut walked) = (self.view, *block, vec![]);
+        let mut fate = loop {
+            if let Some(fate) = self.known.get(&at) {
+                break *fate;
+            }
+            if view.is_canonical(&at)? {
+                let marked = view.canonical(view.unmarked_tip()?.height + 1)?;
+                break marked
+                    .filter(|marked| marked.height <= at.height)
+                    .map_or(Fate::Canonical, Fate::Marked);
+            }
+            let Some(row) = view.stored(&at)? else { break Fate::Side };
+            walked.push((std::mem::replace(&mut at, BlockKey::parent_of(&row.header)), row.status));
+        };
+        for (block, status) in walked.into_iter().rev() {
+            fate = match fate {
+                Fate::Failed(_) | Fate::Marked(_) => fate,
+                _ if self.marks.contains(&block.id) => Fate::Marked(block),
+                _ if status == Status::Failed => Fate::Failed(block),
+                _ => Fate::Side,
+            };
+            self.known.insert(block, fate);
+        }
+        Ok(fate)
+    }
 }
 
 pub fn block(view: &View, block: BlockRef) -> Answer<BlockSummary> {
     let key = resolve(view, block)?;
-    let (row, body, fate) = (view.header(&key)?, view.block(&key)?, fate(view, &key)?);
+    let (row, body, fate) = (view.header(&key)?, view.block(&key)?, Fates::new(view)?.of(&key)?);
     let canonical = fate == Fate::Canonical;
     Ok(BlockSummary {
         id: key.id,
@@ -107,7 +121,7 @@ pub fn block(view: &View, block: BlockRef) -> Answer<BlockSummary> {
             _ => BlockStatus::Stored,
         },
         canonical,
-        confirmations: if canonical { confirmations(view, &key) } else { 0 },
+        confirmations: if canonical { view.unmarked_tip()?.height - key.height + 1 } else { 0 },
         transactions: body.transaction_ids().into(),
         used: body.usage(),
         limits: view.limits(&key)?,

@@ -8,12 +8,24 @@ use super::error::{Answer, Kind};
 use super::history::ReceiptJson;
 use crate::error::Result;
 use crate::execute::Proved;
-use crate::protocol::{Action, Hex, Limits, Transaction};
+use crate::protocol::{Action, Capacity, Hex, Limits, Transaction};
 use crate::store::View;
 use crate::vm::{Applied, BlockContext, Run, Vm};
 
-/// The most compute that a client's query gets: a production block's, about a second at worst.
-pub const QUERY_COMPUTE: u64 = Limits::PRODUCTION.compute;
+/// What a call may take besides a block's limits.
+#[derive(Debug, Clone, Copy)]
+pub struct Allowance {
+    compute: u64,
+    /// Of its output, and of its events.
+    output_bytes: u64,
+}
+
+impl Allowance {
+    /// A production block's compute, about a second at worst, and twice its data.
+    pub const QUERY: Self =
+        Self { compute: Limits::PRODUCTION.compute, output_bytes: 2 * Limits::PRODUCTION.data };
+    pub const OPERATOR: Self = Self { compute: u64::MAX, output_bytes: u64::MAX };
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CallResult {
@@ -32,14 +44,14 @@ pub fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> 
     Ok(BlockContext { chain_id, height: tip.height + 1, time_ms, producer_data: &[], limits })
 }
 
-/// Runs `action` within a block's limits and `max_compute`, after the transactions in `earlier`.
+/// Runs `action` within a block's limits and `allowance`, after the transactions in `earlier`.
 pub fn call(
     view: &View,
     vm: &Vm,
     time_ms: u64,
     earlier: &[Arc<Transaction>],
     action: Action,
-    max_compute: u64,
+    allowance: Allowance,
 ) -> Answer<CallResult> {
     let context = next_context(view, time_ms)?;
     let limits = context.limits;
@@ -53,8 +65,9 @@ pub fn call(
     for transaction in earlier {
         run.apply(transaction)?;
     }
+    run.limit_output(allowance.output_bytes);
     let transaction = Transaction {
-        compute_limit: limits.compute.min(max_compute),
+        compute_limit: limits.compute.min(allowance.compute),
         state_limit: limits.state,
         action,
     };
@@ -65,6 +78,10 @@ pub fn call(
             trap: outcome.trap,
             height: view.metadata.tip.height,
         }),
+        Applied::BlockFull(Capacity::Data) => Err(Kind::Invalid.because(format!(
+            "the call's output or its events pass {} bytes, which is the limit for a query",
+            allowance.output_bytes
+        ))),
         Applied::BlockFull(capacity) => {
             Err(Kind::Invalid.because(format!("the call passes the {capacity} limit")))
         }

@@ -28,7 +28,7 @@ pub struct FeedItem {
 
 /// What happened since the block `after`; everything from genesis on without one.
 pub fn feed(view: &View, after: Option<BlockId>, page: &Page) -> Answer<List<FeedItem>> {
-    let (limit, mut items) = (page.limit()?, vec![]);
+    let (limit, tip, mut items) = (page.limit()?, view.unmarked_tip()?, vec![]);
     let unknown = |id: BlockId| {
         Failure {
         resume_height: Some(0),
@@ -42,14 +42,14 @@ pub fn feed(view: &View, after: Option<BlockId>, page: &Page) -> Answer<List<Fee
         Some(id) => Some(view.find(&id)?.ok_or_else(|| unknown(id))?),
         None => None,
     };
-    while items.len() < limit && at != Some(view.metadata.tip) {
+    while items.len() < limit && at != Some(tip) {
         let (kind, block) = match at {
-            Some(side) if !view.is_canonical(&side)? => (FeedKind::Disconnected, side),
+            Some(side) if !view.is_confirmed(&side)? => (FeedKind::Disconnected, side),
             _ => (FeedKind::Connected, view.canonical_at(at.map_or(0, |at| at.height + 1))?),
         };
         let header = view.stored(&block)?.ok_or_else(|| unknown(block.id))?.header;
         items.push(FeedItem { kind, height: block.height, block: block.id, parent: header.parent });
         at = Some(if kind == FeedKind::Connected { block } else { BlockKey::parent_of(&header) });
     }
-    Ok(List::new(items, at.filter(|at| *at != view.metadata.tip).map(|at| at.id)))
+    Ok(List::new(items, at.filter(|at| *at != tip).map(|at| at.id)))
 }

@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
-use super::blocks::confirmations;
 use super::error::{Answer, Failure, Kind};
 use super::page::{List, Page};
 use crate::error::{Result, StorageError};
@@ -16,6 +15,8 @@ use crate::vm::status_name;
 /// A page ends early once its payloads, or the blocks read for it, come to this much.
 const PAGE_PAYLOAD_BYTES: u64 = 2 << 20;
 const PAGE_BLOCK_BYTES: u64 = 256 << 20;
+/// Or once it has jumped this often over the rows of side branches.
+const PAGE_JUMPS: u64 = 2_000;
 
 /// What a transaction did and used. A `status` other than 0 is a trap code.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +85,7 @@ pub struct EventFilter {
 
 /// The canonical occurrences of a transaction from a height on, oldest first.
 pub fn occurrences(view: &View, id: TxId, from: u64, page: &Page) -> Answer<List<Occurrence>> {
-    list(view, Subject::Transaction(id), from..=u64::MAX, page, |block, place| {
+    list(view, Subject::Transaction(id), from..=u64::MAX, page, |block, place, confirmations| {
         let position = place.position as usize;
         let receipt = block
             .receipts
@@ -93,7 +94,7 @@ pub fn occurrences(view: &View, id: TxId, from: u64, page: &Page) -> Answer<List
         let occurrence = Occurrence {
             height: place.block.height,
             block: place.block.id,
-            confirmations: confirmations(view, &place.block),
+            confirmations,
             position: place.position,
             receipt: receipt.into(),
         };
@@ -109,46 +110,52 @@ pub fn events(
     page: &Page,
 ) -> Answer<List<EventItem>> {
     let heights = filter.from.unwrap_or(0)..=filter.to.unwrap_or(u64::MAX);
-    list(view, Subject::Events(program, filter.topic), heights, page, |block, place| {
-        let event =
-            block.receipts.get(place.position as usize)?.events.get(place.index as usize)?;
-        let item = EventItem {
-            height: place.block.height,
-            block: place.block.id,
-            confirmations: confirmations(view, &place.block),
-            transaction: *block.transaction_ids().get(place.position as usize)?,
-            position: place.position,
-            index: place.index,
-            payload: Hex(event.payload.clone()),
-        };
-        let matches = event.program == program
-            && filter.topic.is_none_or(|topic| event.topic() == Some(topic));
-        matches.then_some((item, event.payload.len() as u64))
-    })
+    list(
+        view,
+        Subject::Events(program, filter.topic),
+        heights,
+        page,
+        |block, place, confirmations| {
+            let event =
+                block.receipts.get(place.position as usize)?.events.get(place.index as usize)?;
+            let item = EventItem {
+                height: place.block.height,
+                block: place.block.id,
+                confirmations,
+                transaction: *block.transaction_ids().get(place.position as usize)?,
+                position: place.position,
+                index: place.index,
+                payload: Hex(event.payload.clone()),
+            };
+            let matches = event.program == program
+                && filter.topic.is_none_or(|topic| event.topic() == Some(topic));
+            matches.then_some((item, event.payload.len() as u64))
+        },
+    )
 }
 
-/// A page of places, each block read once. `item` also gives its size, or `None` if the block
+/// A page of places, each block read once. `item` gets the confirmations, and also gives its size, or `None` if the block
 /// does not have what its row promised. The cursor is the place after the last item's.
 fn list<T>(
     view: &View,
     subject: Subject,
     heights: std::ops::RangeInclusive<u64>,
     page: &Page,
-    item: impl Fn(&CheckedBlock, &Place) -> Option<(T, u64)>,
+    item: impl Fn(&CheckedBlock, &Place, u64) -> Option<(T, u64)>,
 ) -> Answer<List<T>> {
     let (limit, cursor) = (page.limit()?, page.cursor::<Place>()?);
     if let Some(cursor) = cursor
-        && !view.is_canonical(&cursor.block)?
+        && !view.is_confirmed(&cursor.block)?
     {
         return Err(overtaken(view, cursor.block)?);
     }
     let first = Place { block: BlockKey::first_at(*heights.start()), ..Place::default() };
     let (mut items, mut last, mut more) = (vec![], None::<(Place, CheckedBlock)>, false);
     let (mut payload_bytes, mut block_bytes) = (0, 0);
-    view.places(&subject, &first.max(cursor.unwrap_or(first)), |place| {
-        more = heights.contains(&place.block.height);
-        if !more
-            || items.len() == limit
+    let (span, tip) = ((first.max(cursor.unwrap_or(first)), *heights.end()), view.unmarked_tip()?);
+    let unscanned = view.places(&subject, span, PAGE_JUMPS, |place| {
+        more = true;
+        if items.len() == limit
             || payload_bytes >= PAGE_PAYLOAD_BYTES
             || block_bytes >= PAGE_BLOCK_BYTES
         {
@@ -162,7 +169,8 @@ fn list<T>(
         };
         let missing =
             || StorageError::Damaged(format!("a history row points at nothing in {}", place.block));
-        let (item, bytes) = item(&block, &place).ok_or_else(missing)?;
+        let (item, bytes) =
+            item(&block, &place, tip.height - place.block.height + 1).ok_or_else(missing)?;
         items.push(item);
         (payload_bytes, last, more) = (payload_bytes + bytes, Some((place, block)), false);
         Ok(ControlFlow::Continue(()))
@@ -171,14 +179,14 @@ fn list<T>(
         Subject::Transaction(_) => Place { position: place.position + 1, ..place },
         Subject::Events(..) => Place { index: place.index + 1, ..place },
     });
-    Ok(List::new(items, next))
+    Ok(List::new(items, next.or(unscanned)))
 }
 
 fn overtaken(view: &View, mut block: BlockKey) -> Result<Failure> {
     // If the branch is forgotten, nobody knows any more where it forked.
     let resume = loop {
         match view.stored(&block)? {
-            Some(_) if view.is_canonical(&block)? => break block.height + 1,
+            Some(_) if view.is_confirmed(&block)? => break block.height + 1,
             Some(row) => block = BlockKey::parent_of(&row.header),
             None => break 0,
         }

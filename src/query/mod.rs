@@ -11,8 +11,8 @@ mod records;
 mod status;
 mod votes;
 
-pub use blocks::{BlockStatus, BlockSummary, Fate, block, block_slice, fate, resolve};
-pub use call::{CallResult, QUERY_COMPUTE, call, next_context};
+pub use blocks::{BlockStatus, BlockSummary, Fate, Fates, block, block_slice, resolve};
+pub use call::{Allowance, CallResult, call, next_context};
 pub use error::{Answer, Failure, Kind};
 pub use feed::{FeedItem, FeedKind, feed};
 pub use history::{

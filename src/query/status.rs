@@ -62,7 +62,7 @@ pub struct Live {
     pub peers: u64,
     pub mempool: u64,
     pub own_votes: Limits,
-    /// About damage that readers found.
+    /// All of them, the chain's included.
     pub warnings: Vec<String>,
 }
 
@@ -92,7 +92,7 @@ pub fn status(network: &Network, chain: &Snapshot, live: Live) -> Status {
             fork_height: job.fork_height,
         }),
         reorganization: metadata.reorganization,
-        warnings: [chain.warnings.clone(), live.warnings].concat(),
+        warnings: live.warnings,
         peers: live.peers,
         mempool: live.mempool,
         durability: Durability {

@@ -57,8 +57,9 @@ struct Run {
     database_syncs: u32,
     commits: u64,
     stored_a_block: bool,
-    /// Since `marks.json` was last replaced: whether a forced commit has followed.
-    marks_forced: Option<bool>,
+    /// For each file that was replaced: whether a forced commit has followed. `marks.json` may be a
+    /// link, so its acknowledgement names it.
+    replaced: BTreeMap<String, bool>,
 }
 
 pub fn audit(mut log: impl BufRead) -> io::Result<Audit> {
@@ -174,8 +175,7 @@ impl Run {
                     return Err(format!("{file:?} is renamed before it is synced"));
                 }
                 let to = note.to.unwrap_or_default();
-                self.marks_forced =
-                    if to == "marks.json" { Some(false) } else { self.marks_forced };
+                self.replaced.insert(to.clone(), false);
                 let dir =
                     Path::new(&to).parent().and_then(Path::to_str).filter(|dir| !dir.is_empty());
                 self.owed.insert(thread, dir.unwrap_or(".").into());
@@ -223,7 +223,7 @@ impl Run {
             return Err(format!("{commit} is not forced"));
         }
         self.uncommitted.retain(|_, end| *end > cursor);
-        self.marks_forced = self.marks_forced.map(|already| already || forced);
+        self.replaced.values_mut().for_each(|already| *already |= forced);
         (self.commits, self.stored_a_block, self.database_syncs) =
             (self.commits + 1, self.stored_a_block || stores, 0);
         Ok(())
@@ -233,7 +233,7 @@ impl Run {
         match note.block {
             Some(block) if self.uncommitted.contains_key(&block) => Err(format!("block {block} is acknowledged before its commit")),
             Some(_) => Ok(()),
-            None => match self.marks_forced.take() {
+            None => match self.replaced.remove(note.file.as_deref().unwrap_or_default()) {
                 Some(true) => Ok(()),
                 None if self.partial => Ok(()),
                 _ => Err("a change of marks is acknowledged before marks.json is replaced and a commit forced".into()),

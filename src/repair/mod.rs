@@ -2,12 +2,14 @@
 
 mod audit;
 mod backup;
+mod output;
 mod reindex;
 mod verify;
 
 pub use audit::{Audit, Violation, audit};
-pub use backup::Backup;
-pub use reindex::{Compacted, Reindexed, compact, reindex};
+pub use backup::{Backup, UNFINISHED_FILE};
+pub use output::OutputRoom;
+pub use reindex::{Compacted, REINDEX_FILE, Reindexed, compact, reindex};
 pub use verify::{Verified, verify};
 
 /// Told, now and then, what is being done and how far along it is: done, and in all.

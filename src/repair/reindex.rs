@@ -5,15 +5,22 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::Progress;
-use crate::chain::{Chain, Recovery, Setup, read_marks, write_marks};
-use crate::disk::Mode;
+use crate::chain::{
+    Chain, GENESIS_END, Recovery, Setup, create_first_segment, newer_marks, read_marks, write_marks,
+};
+use crate::disk::{Mode, Site};
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, Hash};
 use crate::store::{
-    BlockKey, BlockReader, Reader, SegmentHeader, Store, Table, segment_name, segment_numbers,
+    BlockReader, Marks, Metadata, Reader, SegmentHeader, Store, Table, describe_stray, segment_name,
 };
 
-const REINDEX_FILE: &str = "reindex.redb";
+pub const REINDEX_FILE: &str = "reindex.redb";
+
+/// The reserve is there to leave room for these remedies, so they keep only this much of it.
+const LEAST_FREE_BYTES: u64 = 16 << 20;
+/// The most that redb packs in one transaction.
+const PACKED_BYTES: u64 = 4 << 30;
 
 #[derive(Debug, Serialize)]
 pub struct Reindexed {
@@ -30,54 +37,62 @@ pub struct Reindexed {
 /// run is resumed. `discard` removes the old one first. The caller holds the directory's lock.
 pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<Reindexed> {
     let (dir, database) = (&setup.dir, &setup.settings.store.file);
-    let files = segment_numbers(dir)?;
-    if !files.contains(&0) {
-        let path = dir.path(segment_name(0));
-        return Err(StorageError::Refused(format!(
-            "{} is missing, and every chain starts there; put it back",
-            path.display()
-        )));
-    }
-    let mut block_bytes = 0;
-    for file in files {
-        let segment = dir.open(segment_name(file), Mode::Read)?;
+    let mut beside = setup.clone();
+    beside.settings.store.file = dir.beside(database, REINDEX_FILE);
+    beside.settings.min_free_bytes = setup.settings.min_free_bytes.min(LEAST_FREE_BYTES);
+    let new_file = &beside.settings.store.file;
+
+    let old = read_old(setup)?;
+    let files = setup.block_files().list(old.as_ref().map(|(old, _)| old.cursor.file))?;
+    files.strays.iter().for_each(|file| log::warn!("{}", describe_stray(dir, *file)));
+    let (mut segments, mut block_bytes) = (files.segments, 0);
+    for file in &segments {
+        let segment = dir.open(segment_name(*file), Mode::Read)?;
         SegmentHeader::check(&segment, &setup.network.chain_id)?;
         block_bytes += segment.length()?;
     }
-    // Without an old database to go by, the block files are the best guess.
-    let (old_bytes, resumed) = (length(setup, database)?, length(setup, REINDEX_FILE)?);
-    let needed = if old_bytes > 0 { old_bytes } else { block_bytes };
-    setup.check_room(
-        "a reindex",
-        needed.saturating_sub(resumed + if discard { old_bytes } else { 0 }),
-    )?;
-
-    let old = read_old(setup)?;
-    if let Err(problem) = read_marks(dir)? {
-        if old.is_none() {
-            log::warn!(
-                "{problem}, and the old database cannot be read: any marks have to be made again"
-            );
-        }
-        write_marks(dir, &old.iter().flat_map(|(_, marks)| marks).copied().collect())?;
+    let lacks_genesis = dir.length(segment_name(0))? < GENESIS_END;
+    if lacks_genesis && !discard {
+        return Err(StorageError::Refused(format!(
+            "{} is missing or cut short, and every chain starts there. Put it back, or run `ting reindex \
+             --discard` to start again from genesis",
+            dir.path(segment_name(0)).display()
+        )));
     }
-    if discard {
-        Store::remove(dir, database)?;
+    let resumed = dir.length(new_file)?;
+    check_room(&beside, dir.length(database)?, block_bytes, discard)?;
+
+    let file = read_marks(dir)?;
+    if let (Err(problem), None) = (&file, &old) {
+        log::warn!(
+            "{problem}, and the old database cannot be read: any marks have to be made again"
+        );
+    }
+    let (marks, _) =
+        newer_marks(file.clone(), old.as_ref().map(|(_, marks)| marks.clone()).unwrap_or_default());
+    if file.as_ref() != Ok(&marks) {
+        write_marks(dir, &marks)?;
+    }
+    if discard && dir.exists(database)? {
+        // Emptied and not removed, since it may be a link or a mount.
+        dir.open(database, Mode::Create)?.sync(Site::Replacement)?;
+    }
+    if lacks_genesis {
+        create_first_segment(setup)?;
+        segments = [0].into_iter().chain(segments.into_iter().filter(|&file| file > 0)).collect();
     }
 
-    let mut beside = setup.clone();
-    beside.settings.store.file = REINDEX_FILE.into();
     let mut rebuild = || {
-        Chain::rebuild(beside.clone(), &mut |done, total| {
+        Chain::rebuild(beside.clone(), &segments, &mut |done, total| {
             progress("reading block files", done, total)
         })
     };
     let chain = match rebuild() {
         Err(StorageError::Damaged(problem) | StorageError::Refused(problem))
-            if resumed > 0 && setup.check_room("a reindex", 0).is_ok() =>
+            if resumed > 0 && beside.check_room("a reindex", 0).is_ok() =>
         {
             log::warn!("starting over, since the interrupted reindex cannot be resumed: {problem}");
-            Store::remove(dir, REINDEX_FILE)?;
+            Store::remove(dir, new_file)?;
             rebuild()?
         }
         chain => chain?,
@@ -85,7 +100,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     let recovery = chain.recovery().clone();
     let store = chain.into_store();
     let (tip, state_root) = (store.metadata().tip, store.metadata().state_root);
-    let old_tip = old.map(|(tip, _)| tip);
+    let old_tip = old.map(|(old, _)| old.tip);
     let left_out = old_tip.filter(|_| recovery.passed_over_frames > 0 && !discard);
     let left_out = left_out
         .map(|old| store.reader().view()?.stored(&old))
@@ -93,44 +108,63 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
         .is_some_and(|row| row.is_none());
     store.close()?;
     if left_out {
-        Store::remove(dir, REINDEX_FILE)?;
+        Store::remove(dir, new_file)?;
         return Err(StorageError::Refused(format!(
-            "a damaged frame cuts the chain off at height {}, below the old database's tip, so the old \
+            "a damaged or missing frame cuts the chain off at height {}, below the old database's tip, so the old \
              database was kept. `ting verify` names the block and `ting import` mends it; `ting reindex \
              --discard` goes on without it",
             tip.height
         )));
     }
-    dir.rename(REINDEX_FILE, database)?;
+    dir.rename(new_file, database)?;
     let previous_tip = old_tip.map(|old| old.id).filter(|old| *old != tip.id);
     Ok(Reindexed { height: tip.height, tip: tip.id, state_root, previous_tip, recovery })
 }
 
-/// The old database's tip and marks, if it can still be read.
-fn read_old(setup: &Setup) -> Result<Option<(BlockKey, Vec<BlockId>)>> {
-    let old = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false);
-    match old
-        .and_then(|reader| reader.view().and_then(|view| Ok((view.metadata.tip, view.marks()?))))
-    {
-        Err(StorageError::Damaged(_) | StorageError::Refused(_)) => Ok(None),
-        old => old.map(Some),
+/// A new database is about as large as the old one. Without that, the block files are the best guess.
+fn check_room(beside: &Setup, old_bytes: u64, block_bytes: u64, discard: bool) -> Result<()> {
+    let needed = if old_bytes > 0 { old_bytes } else { block_bytes };
+    let needed = needed.saturating_sub(beside.dir.length(&beside.settings.store.file)?);
+    if discard {
+        let mut emptied = beside.clone();
+        emptied.settings.min_free_bytes = beside.settings.min_free_bytes.saturating_sub(old_bytes);
+        return emptied.check_room("a reindex", 0);
     }
+    beside.check_room("a reindex", needed).map_err(|error| match error {
+        StorageError::Refused(lack) => StorageError::Refused(format!(
+            "{lack}, or add --discard, which deletes the old database first"
+        )),
+        error => error,
+    })
 }
 
-fn length(setup: &Setup, file: &str) -> Result<u64> {
-    if setup.dir.exists(file)? { setup.dir.open(file, Mode::Read)?.length() } else { Ok(0) }
+/// Where the old database stands, and its marks, if it can still be read.
+fn read_old(setup: &Setup) -> Result<Option<(Metadata, Marks)>> {
+    let old = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false);
+    match old.and_then(|reader| {
+        reader.view().and_then(|view| Ok((view.metadata.clone(), view.marks()?)))
+    }) {
+        Err(
+            StorageError::Damaged(_)
+            | StorageError::Refused(_)
+            | StorageError::Io { operation: "read", .. },
+        ) => Ok(None),
+        old => old.map(Some),
+    }
 }
 
 #[derive(Debug, Serialize)]
 pub struct Compacted {
     pub bytes_before: u64,
     pub bytes_after: u64,
+    /// False if there was room only to give free pages back, and not to fill the others.
+    pub packed: bool,
 }
 
 /// Gives the database's free space back. The caller holds the directory's lock.
 pub fn compact(setup: &Setup) -> Result<Compacted> {
     let (dir, options) = (&setup.dir, &setup.settings.store);
-    let bytes_before = length(setup, &options.file)?;
+    let bytes_before = dir.length(&options.file)?;
     let mut store = Store::open(
         dir,
         options,
@@ -143,11 +177,13 @@ pub fn compact(setup: &Setup) -> Result<Compacted> {
         .map(|table| Ok(view.size(table)?.stored_bytes))
         .collect::<Result<Vec<_>>>()?;
     drop(view);
-    // A table is packed by writing it again, before its old pages are free.
-    let compacted = setup
-        .check_room("compacting", sizes.into_iter().max().unwrap_or(0))
-        .and_then(|()| store.compact());
+    // Moving pages down takes no room. Packing writes them all again before the old ones are free.
+    let stored_bytes = sizes.into_iter().sum::<u64>().min(PACKED_BYTES);
+    let packed = store.compact(false).and_then(|()| {
+        let fits = setup.database_free_bytes()? >= stored_bytes + stored_bytes / 2 + (1 << 20);
+        if fits { store.compact(true).map(|()| true) } else { Ok(false) }
+    });
     let closed = store.close();
-    compacted.and(closed)?;
-    Ok(Compacted { bytes_before, bytes_after: length(setup, &options.file)? })
+    let packed = packed.and_then(|packed| closed.map(|()| packed))?;
+    Ok(Compacted { bytes_before, bytes_after: dir.length(&options.file)?, packed })
 }

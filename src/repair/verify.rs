@@ -1,18 +1,22 @@
 //! `ting verify`: reading everything, and changing nothing.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::Continue;
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::Progress;
-use crate::chain::{Lineage, Replay, ReplayJob, Setup, read_marks};
-use crate::disk::Mode;
+use crate::chain::{Lineage, MARKS_FILE, Replay, ReplayJob, Setup, newer_marks, read_marks};
+use crate::config::{FileError, KEYS_DIR, read_key};
+use crate::disk::{Mode, Site};
 use crate::error::{Result, StorageError};
 use crate::execute::digest_of;
 use crate::protocol::{Domain, Hash, RecordKey, Work, encode, hasher};
 use crate::store::{
-    BlockKey, Found, HeaderRow, History, Location, Reader, RowCounts, SEGMENT_HEADER_BYTES, Scan,
-    SegmentHeader, Status, Table, View, segment_name, segment_numbers,
+    BlockKey, Found, HeaderRow, History, Location, Numbered, Reader, RowCounts,
+    SEGMENT_HEADER_BYTES, SegmentHeader, Status, Table, View, describe_stray, segment_name,
+    segment_numbers,
 };
 use crate::tree;
 use crate::vm::State;
@@ -35,7 +39,7 @@ struct Verifier<'a> {
     progress: Progress<'a>,
     report: Verified,
     counts: RowCounts,
-    unreadable: Vec<Location>,
+    unreadable: BTreeSet<Location>,
 }
 
 macro_rules! damaged {
@@ -51,18 +55,39 @@ pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verif
         progress,
         report: Verified::default(),
         counts: RowCounts::default(),
-        unreadable: vec![],
+        unreadable: BTreeSet::new(),
     };
+    drop_caches(setup)?;
     let opened = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, true);
     let reader = verifier.attempt(|_| opened)?;
     if let Some(reader) = &reader {
         verifier.attempt(|verifier| verifier.database(&reader.view()?))?;
     }
-    verifier.attempt(Verifier::segments)?;
+    let cursor =
+        reader.as_ref().and_then(|reader| reader.view().ok()).map(|view| view.metadata.cursor);
+    verifier.attempt(|verifier| verifier.segments(cursor.map(|cursor| cursor.file)))?;
+    verifier.attempt(Verifier::keys)?;
     if let Some(reader) = reader.filter(|_| deep && verifier.report.damage.is_empty()) {
         verifier.attempt(|verifier| verifier.execute_again(&reader))?;
     }
     Ok(Verified { ok: verifier.report.damage.is_empty(), ..verifier.report })
+}
+
+/// What the page cache shows may not be what the disk holds.
+fn drop_caches(setup: &Setup) -> Result<()> {
+    let (dir, database) = (&setup.dir, &setup.settings.store.file);
+    let segments = segment_numbers(dir)?
+        .into_iter()
+        .map(|file| (segment_name(file).into(), Site::OpeningSegment));
+    let keys = dir.list(KEYS_DIR)?.into_iter().map(|key| Path::new(KEYS_DIR).join(key));
+    let others =
+        keys.chain([database.clone(), MARKS_FILE.into()]).map(|name| (name, Site::OpeningDatabase));
+    for (name, site) in segments.chain(others) {
+        if dir.exists(&name)? {
+            dir.open(name, Mode::Read)?.sync_and_drop_cache(site)?;
+        }
+    }
+    Ok(())
 }
 
 impl Verifier<'_> {
@@ -72,7 +97,10 @@ impl Verifier<'_> {
         let finding = match check(self) {
             Ok(result) => return Ok(Some(result)),
             Err(StorageError::Damaged(finding) | StorageError::Refused(finding)) => finding,
-            Err(unreadable @ StorageError::Unreadable { .. }) => unreadable.to_string(),
+            Err(
+                unreadable @ (StorageError::Unreadable { .. }
+                | StorageError::Io { operation: "read", .. }),
+            ) => unreadable.to_string(),
             Err(error) => return Err(error),
         };
         list(&mut self.report.damage, finding);
@@ -102,15 +130,8 @@ impl Verifier<'_> {
             view.check_changes(Table::BlockRedo, &block, &mut self.counts)?;
         }
         self.attempt(|verifier| verifier.state(view))?;
-        match read_marks(&self.setup.dir)? {
-            Ok(marks) if marks.iter().eq(&view.marks()?) => {}
-            Ok(_) => list(
-                &mut self.report.notes,
-                "marks.json differs from the database; the next start follows the file".into(),
-            ),
-            Err(problem) => {
-                list(&mut self.report.notes, format!("{problem}; the next start writes it again"))
-            }
+        if let (_, Some(repair)) = newer_marks(read_marks(&self.setup.dir)?, view.marks()?) {
+            list(&mut self.report.notes, format!("at the next start, {repair}"));
         }
         // After other damage the counts would only repeat it.
         let counted = |table: &Table| ![Table::Metadata, Table::OperatorMarks].contains(table);
@@ -167,13 +188,18 @@ impl Verifier<'_> {
         }
         let location = view.frame(block)?.location();
         let Some(body) = view.blocks.block(block, &location)? else {
-            self.unreadable.push(location);
+            self.unreadable.insert(location);
             let place = format!(
                 "{block}, in {} at offset {},",
                 segment_name(location.file),
                 location.offset
             );
-            return Err(StorageError::Unreadable { block: place });
+            return match canonical {
+                true => Err(StorageError::Unreadable { block: place }),
+                false => damaged!(
+                    "{place} no longer reads back. It is on a side branch, and `ting reindex` drops it"
+                ),
+            };
         };
         if executed {
             self.counts.add(Table::BlockLimits, view.executed_limits(block).map(|_| 1)?);
@@ -218,10 +244,23 @@ impl Verifier<'_> {
         Ok(())
     }
 
+    fn keys(&mut self) -> Result<()> {
+        for name in self.setup.dir.list(KEYS_DIR)?.iter().filter(|name| name.ends_with(".key")) {
+            match read_key(&self.setup.dir, &format!("{KEYS_DIR}/{name}")) {
+                Err(FileError::Storage(error)) => return Err(error),
+                Err(malformed) => list(&mut self.report.damage, malformed.to_string()),
+                Ok(_) => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Looks between the frames that the database refers to, and after them.
-    fn segments(&mut self) -> Result<()> {
-        let (dir, chain_id) = (&self.setup.dir, self.setup.network.chain_id);
-        let files = segment_numbers(dir)?;
+    fn segments(&mut self, indexed: Option<u32>) -> Result<()> {
+        let (dir, chain_id, block_files) =
+            (&self.setup.dir, self.setup.network.chain_id, self.setup.block_files());
+        let Numbered { segments: files, strays } = block_files.list(indexed)?;
+        strays.iter().for_each(|file| list(&mut self.report.notes, describe_stray(dir, *file)));
         for (done, &file) in files.iter().enumerate() {
             (self.progress)("checking block files", done as u64, files.len() as u64);
             let (name, segment) = (segment_name(file), dir.open(segment_name(file), Mode::Read)?);
@@ -230,14 +269,12 @@ impl Verifier<'_> {
             {
                 list(&mut self.report.notes, format!("{name} has lost its header"));
             }
-            let mut scan = Scan::new(segment, chain_id, SEGMENT_HEADER_BYTES)?;
+            let mut scan = block_files.scan(file, SEGMENT_HEADER_BYTES)?;
+            let at = |offset| Location { file, offset, length: 0 };
             while let Some(found) = scan.read_next()? {
                 self.setup.vm.check_stop()?;
                 if let Found::Damage { offset, length, .. } = found
-                    && !self
-                        .unreadable
-                        .iter()
-                        .any(|at| at.file == file && (offset..offset + length).contains(&at.offset))
+                    && self.unreadable.range(at(offset)..at(offset + length)).next().is_none()
                 {
                     let note = format!(
                         "{name} has {length} bytes at offset {offset} that are no frame; nothing refers to them"

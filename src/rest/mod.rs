@@ -8,6 +8,7 @@
 //! say yet, it tells the gate so in a header, and the gate asks again.
 
 mod gate;
+mod host;
 mod page;
 mod params;
 mod reply;
@@ -16,6 +17,7 @@ mod routes;
 use std::io::Read;
 
 pub use gate::Gate;
+pub use host::Hosts;
 use reply::Reply;
 
 use crate::api::Api;

@@ -1,10 +1,9 @@
 //! From a method and a path to a request, and from its answer to a reply.
 
-use std::net::IpAddr;
-
 use serde_json::json;
 use tiny_http::Method;
 
+use super::host::Authority;
 use super::params::{Body, Params, parse, program};
 use super::reply::Reply;
 use super::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER, page};
@@ -52,13 +51,10 @@ fn get(api: &Api, path: &[&str], mut params: Params) -> Answer<Reply> {
         [""] => return page::reply(),
         ["metrics"] => return Ok(Reply::new(metrics::CONTENT_TYPE, metrics::text(api)?.into())),
         ["healthz"] => return Ok(Reply::json(r#"{"alive":true}"#.into())),
-        ["readyz"] if !api.shared.chain.get().storing => {
-            return Ok(Reply::error(503, "the disk is too full to store blocks"));
+        ["readyz"] => {
+            let ready = || Reply::json(r#"{"ready":true}"#.into());
+            return Ok(api.unready().map_or_else(ready, |why| Reply::error(503, why)));
         }
-        ["readyz"] if !api.is_caught_up() => {
-            return Ok(Reply::error(503, "the node is catching up"));
-        }
-        ["readyz"] => return Ok(Reply::json(r#"{"ready":true}"#.into())),
         ["v1", "status"] => Public::Status,
         ["v1", "tips"] => Public::Tips(params.page()?),
         ["v1", "peers"] => Public::Peers(params.page()?),
@@ -191,12 +187,8 @@ fn header<'a>(request: &'a tiny_http::Request, name: &'static str) -> Option<&'a
 fn is_from_another_origin(request: &tiny_http::Request) -> bool {
     let Some(origin) = header(request, "Origin") else { return false };
     let ours = header(request, "Host").is_some_and(|host| {
-        let name = host
-            .rsplit_once(':')
-            .filter(|(_, port)| port.parse::<u16>().is_ok())
-            .map_or(host, |(name, _)| name);
-        let fixed = name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-        fixed && origin.split_once("://").is_some_and(|(_, authority)| authority == host)
+        Authority::parse(host).is_some_and(|host| host.is_fixed())
+            && origin.split_once("://").is_some_and(|(_, authority)| authority == host)
     });
     !ours
 }

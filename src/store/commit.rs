@@ -9,8 +9,10 @@
 use std::time::Duration;
 
 use super::blocks::{Cursor, segment_name};
+use super::engine::Spare;
 use super::open::Options;
 use super::rows::Metadata;
+use super::segments::SegmentEnds;
 use super::step::{Signal, Step, Unusable};
 use super::view::Reader;
 use super::write;
@@ -71,6 +73,7 @@ pub struct Forcing {
     pub unforced_commits: u64,
     /// How long the unforced steps took.
     pub unforced_work: Duration,
+
     /// Of the latest step.
     pub large_step: bool,
 }
@@ -103,6 +106,7 @@ pub struct Store {
     pub(super) metadata: Metadata,
     /// The end of the furthest frame indexed. Only during recovery is the cursor behind it.
     pub(super) indexed: Cursor,
+    pub(super) segment_ends: SegmentEnds,
     pub(super) forcing: Forcing,
     pub(super) failed: bool,
 }
@@ -110,7 +114,7 @@ pub struct Store {
 impl Store {
     /// Carries out a step in one transaction. `began` is when the work on it began, and
     /// `demanded` a reason of the caller's to force it. If `give_up` says so while executed blocks
-    /// are written, the error is `Interrupted`, and the store is as it was.
+    /// are written, the error is `Interrupted`. After that or `NoRoom`, the store is as it was.
     pub fn commit(
         &mut self,
         step: &Step,
@@ -136,10 +140,17 @@ impl Store {
         let indexed = self.indexed.max(frames.unwrap_or(self.indexed));
         let cursor = indexed.min(step.unindexed.unwrap_or(indexed));
 
-        let transaction = self.reader.engine.begin()?;
-        let (metadata, changes) = match write::step(self, &transaction, step, cursor, give_up) {
+        step.frames.values().for_each(|frame| self.segment_ends.add(frame.location().end()));
+
+        let transaction =
+            self.reader.engine.begin(step.reserve_bytes.map(|bytes| self.spare(bytes)))?;
+        let written = transaction
+            .check_room()
+            .and_then(|()| write::step(self, &transaction, step, cursor, give_up))
+            .and_then(|written| transaction.check_room().map(|()| written));
+        let (metadata, changes) = match written {
             Ok(Ok(written)) => written,
-            unwritten @ (Ok(Err(_)) | Err(StorageError::Interrupted)) => {
+            unwritten @ (Ok(Err(_)) | Err(StorageError::Interrupted | StorageError::NoRoom)) => {
                 transaction.abort()?;
                 self.failed = false;
                 return unwritten.map(|unusable| unusable.map(drop));
@@ -148,6 +159,7 @@ impl Store {
         };
         let now = self.dir.uptime();
         self.forcing.unforced_work += now.saturating_sub(began);
+
         self.forcing.large_step =
             changes as u64 > LARGE_CHANGES.max(metadata.records / LARGE_SHARE);
         let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
@@ -169,6 +181,7 @@ impl Store {
                 forced_segment: indexed.file,
                 unforced_commits: 0,
                 unforced_work: Duration::ZERO,
+
                 ..self.forcing
             };
         }
@@ -180,7 +193,13 @@ impl Store {
             ..Note::on(Op::Commit, segment_name(indexed.file))
         });
         step.frames.keys().for_each(|block| self.reader.blocks.clear_unreadable(block));
+        self.segment_ends.committed();
         (self.metadata, self.indexed, self.failed) = (metadata, indexed, false);
         Ok(Ok(()))
+    }
+
+    fn spare(&self, reserve_bytes: u64) -> Spare {
+        let (dir, options) = (self.dir.clone(), self.options.clone());
+        Box::new(move || options.spare_bytes(&dir, &options.file, reserve_bytes))
     }
 }

@@ -152,13 +152,15 @@ impl History {
 }
 
 impl View {
-    /// Visits the canonical places of `subject`, in order, from `from` on.
+    /// Visits the confirmed places of `subject`, in order, from `from` up to the height `to`. It
+    /// jumps over the rows of other branches. After `most_jumps` it returns where to go on from.
     pub fn places(
         &self,
         subject: &Subject,
-        from: &Place,
+        (mut from, to): (Place, u64),
+        most_jumps: u64,
         mut visit: impl FnMut(Place) -> Flow,
-    ) -> Result<()> {
+    ) -> Result<Option<Place>> {
         let (table, prefix, place_bytes) = match subject {
             Subject::Transaction(id) => (Table::TransactionOccurrences, id.0.to_vec(), 44),
             Subject::Events(program, None) => (Table::ProgramEvents, program.0.to_vec(), 48),
@@ -166,16 +168,31 @@ impl View {
                 (Table::ProgramEventTopics, [program.0, topic.0].concat(), 48)
             }
         };
-        let from = [&prefix, &from.to_bytes()[..place_bytes]].concat();
-        let mut last: Option<(BlockKey, bool)> = None;
-        self.snapshot.scan(table, &prefix, &from, |key, _| {
-            let place = Place::from_bytes(&key[prefix.len()..])
-                .ok_or_else(|| damaged(table, key, "is malformed"))?;
-            let canonical = match last {
-                Some((block, canonical)) if block == place.block => canonical,
-                _ => last.insert((place.block, self.is_canonical(&place.block)?)).1,
+        let to = to.min(self.unmarked_tip()?.height);
+        for _ in 0..most_jumps {
+            let (start, mut canonical, mut aside) =
+                ([&prefix, &from.to_bytes()[..place_bytes]].concat(), None, None);
+            self.snapshot.scan(table, &prefix, &start, |key, _| {
+                let place = Place::from_bytes(&key[prefix.len()..]).filter(|_| key >= &start[..]);
+                let place = place.ok_or_else(|| damaged(table, key, "is malformed"))?;
+                if place.block.height > to {
+                    return Ok(ControlFlow::Break(()));
+                }
+                if canonical != Some(place.block)
+                    && *canonical.insert(self.canonical_at(place.block.height)?) != place.block
+                {
+                    aside = Some(place.block);
+                    return Ok(ControlFlow::Break(()));
+                }
+                visit(place)
+            })?;
+            let block = match aside.zip(canonical) {
+                Some((aside, canonical)) if aside < canonical => canonical,
+                Some((aside, _)) if aside.height < to => self.canonical_at(aside.height + 1)?,
+                _ => return Ok(None),
             };
-            if canonical { visit(place) } else { Ok(ControlFlow::Continue(())) }
-        })
+            from = Place { block, ..Place::default() };
+        }
+        Ok(Some(from))
     }
 }

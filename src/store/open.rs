@@ -1,20 +1,24 @@
 //! Creating, opening and closing a database.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::SyncedFrame;
-use super::blocks::{BlockReader, Cursor, Location, SEGMENT_HEADER_BYTES, segment_name};
+use super::blocks::{
+    BlockFiles, BlockReader, Cursor, Location, SEGMENT_HEADER_BYTES, segment_name,
+};
 use super::commit::{Forcing, Reason, Store};
-use super::engine::{Backend, Engine, Read, Table};
+use super::engine::{Engine, Read, Table};
 use super::history::History;
 use super::rows::{
     BlockKey, CHAIN_ID_KEY, FORMAT_KEY, Fills, HeaderRow, Metadata, STATE_KEY, Status, damaged,
     seal,
 };
+use super::segments::{Older, SegmentEnds};
 use super::step::{Action, Executed, Step};
 use super::view::{Reader, required};
-use crate::disk::{Dir, Handle, Mode, Note, Op};
+use crate::disk::{Dir, Handle, Mode, Note, Op, Site};
 use crate::error::{Result, StorageError};
 use crate::execute::Effects;
 use crate::protocol::{ChainId, EMPTY_BLOCK_BYTES, Hash, Header, Limits, Work};
@@ -24,6 +28,9 @@ pub const DATABASE_FILE: &str = "chain.redb";
 /// The storage format that this release reads and writes.
 pub const FORMAT: u32 = 1;
 
+/// For what is written between two measurements of the free space.
+const SLACK_BYTES: u64 = 2 << 20;
+
 /// The genesis block's frame is always the first.
 const GENESIS_FRAME: Location =
     Location { file: 0, offset: SEGMENT_HEADER_BYTES, length: EMPTY_BLOCK_BYTES };
@@ -32,7 +39,7 @@ const GENESIS_FRAME: Location =
 #[derive(Debug, Clone)]
 pub struct Options {
     /// The database's name in the data directory.
-    pub file: String,
+    pub file: PathBuf,
     /// Shared between redb's cache and the changes of a step.
     pub cache_bytes: usize,
     pub commit_interval: Duration,
@@ -58,6 +65,17 @@ impl Options {
         changes * BYTES_PER_CHANGE > self.page_cache_bytes()
     }
 
+    /// What may be written at `place` with the reserve left free. On the database's disk, the pages
+    /// that redb has yet to write are taken off too: up to half of its cache, and all inside its file.
+    pub fn spare_bytes(&self, dir: &Dir, place: &Path, reserve_bytes: u64) -> Result<u64> {
+        let (space, buffer_bytes) = (dir.space(place)?, self.page_cache_bytes() as u64 / 2);
+        let unwritten = match place == self.file || space.device == dir.space(&self.file)?.device {
+            true => buffer_bytes.min(dir.length(&self.file)?) + SLACK_BYTES,
+            false => 0,
+        };
+        Ok(space.free_bytes.saturating_sub(reserve_bytes.saturating_add(unwritten)))
+    }
+
     /// A long step sweeps more pages than any cache holds, and the system's own is close behind this one.
     fn page_cache_bytes(&self) -> usize {
         self.cache_bytes / 4
@@ -65,8 +83,57 @@ impl Options {
 }
 
 /// The name of a file that exists while a database is open, and so after a crash or a failure.
-fn marker(database: &str) -> String {
-    format!("{database}.open")
+fn marker(database: &Path) -> PathBuf {
+    database.with_added_extension("open")
+}
+
+/// A database that has been found to be this chain's and of this format, with no byte changed.
+pub struct Inspected {
+    dir: Dir,
+    options: Options,
+    reader: Reader,
+    segment_ends: SegmentEnds,
+}
+
+impl Inspected {
+    pub fn new(
+        dir: &Dir,
+        options: &Options,
+        chain_id: &ChainId,
+        blocks: Arc<BlockReader>,
+    ) -> Result<Self> {
+        // Dropping a large database from the page cache is slow, so a clean close spares it.
+        if !Store::closed_cleanly(dir, &options.file)? {
+            open_file(dir, options, Mode::Read)?.sync_and_drop_cache(Site::OpeningDatabase)?;
+        }
+        let reader = Reader { blocks, ..Reader::inspect(dir, options, chain_id, false)? };
+        let segment_ends = SegmentEnds::load(&reader.view()?)?;
+        Ok(Self { dir: dir.clone(), options: options.clone(), reader, segment_ends })
+    }
+
+    pub fn cursor(&self) -> Result<Cursor> {
+        Ok(self.reader.view()?.metadata.cursor)
+    }
+
+    /// Checks the segments before the cursor's.
+    pub fn check_older(&mut self, files: &BlockFiles) -> Result<Older> {
+        self.segment_ends.check(files, &self.reader.view()?, &self.reader.blocks)
+    }
+
+    /// Opens it for writing.
+    pub fn open(self) -> Result<Store> {
+        let Self { dir, options, reader: Reader { engine, blocks }, segment_ends } = self;
+        drop(engine);
+        let file = open_file(&dir, &options, Mode::Write)?;
+        if Store::closed_cleanly(&dir, &options.file)? {
+            dir.open(marker(&options.file), Mode::Create)?;
+        }
+        let engine = Engine::open(file, options.page_cache_bytes(), false)?;
+        let mut metadata = required(&engine.snapshot()?, Table::Metadata, STATE_KEY)?;
+        restore_tables(&engine, &mut metadata)?;
+        let reader = Reader { engine: Arc::new(engine), blocks };
+        Ok(Store { segment_ends, ..Store::new(&dir, &options, reader, metadata) })
+    }
 }
 
 impl Store {
@@ -79,9 +146,9 @@ impl Store {
         limits: Limits,
         effects: Effects,
     ) -> Result<()> {
-        let beside = format!("{}.new", options.file);
-        let backend = Backend::writing(dir.open(&beside, Mode::Create)?);
-        let engine = Engine::open(backend, options.page_cache_bytes(), false)?;
+        let beside = dir.resolve(&options.file).with_added_extension("new");
+        let engine =
+            Engine::open(dir.open(&beside, Mode::Create)?, options.page_cache_bytes(), false)?;
         let key = BlockKey::of(&genesis, genesis.id());
         let metadata = Metadata {
             tip: key,
@@ -94,7 +161,7 @@ impl Store {
             reorganization: None,
             fills: Fills::default(),
         };
-        let transaction = engine.begin()?;
+        let transaction = engine.begin(None)?;
         let mut tables = transaction.tables();
         Table::ALL.into_iter().try_for_each(|table| tables.create(table))?;
         tables.insert(Table::Metadata, FORMAT_KEY, &FORMAT.to_le_bytes())?;
@@ -137,24 +204,14 @@ impl Store {
         chain_id: &ChainId,
         blocks: Arc<BlockReader>,
     ) -> Result<Self> {
-        let file = open_file(dir, options, Mode::Write)?;
-        match Self::closed_cleanly(dir, &options.file)? {
-            // What a kill left unsynced needs no sync of ours: redb makes one as it opens.
-            false => file.drop_cache()?,
-            // Dropping a large database from the page cache is slow, so a clean close spares it.
-            true => drop(dir.open(marker(&options.file), Mode::Create)?),
-        }
-        let engine = Engine::open(Backend::writing(file), options.page_cache_bytes(), false)?;
-        let mut metadata = identify(&engine, dir, options, chain_id)?;
-        restore_tables(&engine, &mut metadata)?;
-        Ok(Self::new(dir, options, Reader { engine: Arc::new(engine), blocks }, metadata))
+        Inspected::new(dir, options, chain_id, blocks)?.open()
     }
 
     fn new(dir: &Dir, options: &Options, reader: Reader, metadata: Metadata) -> Self {
         let Cursor { file, offset } = metadata.cursor;
         dir.note(|| Note {
             offset: Some(offset),
-            to: Some(options.file.clone()),
+            to: Some(options.file.to_string_lossy().into()),
             ..Note::on(Op::Open, segment_name(file))
         });
         let forcing = Forcing {
@@ -164,7 +221,8 @@ impl Store {
             ..Forcing::default()
         };
         let (dir, options) = (dir.clone(), options.clone());
-        Self { dir, options, reader, indexed: metadata.cursor, metadata, forcing, failed: false }
+        let (indexed, segment_ends) = (metadata.cursor, SegmentEnds::default());
+        Self { dir, options, reader, indexed, segment_ends, metadata, forcing, failed: false }
     }
 
     pub fn reader(&self) -> &Reader {
@@ -178,8 +236,8 @@ impl Store {
         if self.forcing.committed {
             return Ok(self.reader.clone());
         }
-        let backend = Backend::inspecting(self.dir.open(&self.options.file, Mode::Read)?)?;
-        let engine = Arc::new(Engine::open(backend, CACHE_BYTES, false)?);
+        let file = self.dir.open(&self.options.file, Mode::Read)?.unchangeable()?;
+        let engine = Arc::new(Engine::open(file, CACHE_BYTES, false)?);
         Ok(Reader { engine, blocks: self.reader.blocks.clone() })
     }
 
@@ -192,9 +250,9 @@ impl Store {
         self.forcing
     }
 
-    /// Gives free space back. There must be no other [`Reader`].
-    pub fn compact(&mut self) -> Result<()> {
-        Arc::get_mut(&mut self.reader.engine).ok_or_else(in_use)?.compact()
+    /// Gives free pages back, and with `pack` fills the others. There must be no other [`Reader`].
+    pub fn compact(&mut self, pack: bool) -> Result<()> {
+        Arc::get_mut(&mut self.reader.engine).ok_or_else(in_use)?.compact(pack)
     }
 
     /// Closes the database and checks that it closed. Every other [`Reader`] must be gone.
@@ -204,14 +262,14 @@ impl Store {
     }
 
     /// Removes a database that is not open, and whatever lies beside it under its name.
-    pub fn remove(dir: &Dir, file: &str) -> Result<()> {
-        [format!("{file}.new"), file.into(), marker(file)]
+    pub fn remove(dir: &Dir, file: &Path) -> Result<()> {
+        [file.with_added_extension("new"), file.into(), marker(file)]
             .into_iter()
             .try_for_each(|name| dir.remove(name))
     }
 
     /// Whether a database that is not open now was closed without a failure.
-    pub fn closed_cleanly(dir: &Dir, file: &str) -> Result<bool> {
+    pub fn closed_cleanly(dir: &Dir, file: &Path) -> Result<bool> {
         Ok(!dir.exists(marker(file))?)
     }
 }
@@ -224,8 +282,9 @@ impl Reader {
         chain_id: &ChainId,
         check_pages: bool,
     ) -> Result<Self> {
-        let backend = Backend::inspecting(open_file(dir, options, Mode::Read)?)?;
-        let engine = Engine::open(backend, options.page_cache_bytes(), check_pages)?;
+        // redb writes even to open a database.
+        let file = open_file(dir, options, Mode::Read)?.unchangeable()?;
+        let engine = Engine::open(file, options.page_cache_bytes(), check_pages)?;
         identify(&engine, dir, options, chain_id)?;
         Ok(Self { engine: Arc::new(engine), blocks: Arc::new(BlockReader::new(dir.clone())) })
     }
@@ -251,7 +310,7 @@ fn open_file(dir: &Dir, options: &Options, mode: Mode) -> Result<Handle> {
     if file.length()? == 0 { Err(damaged("empty")) } else { Ok(file) }
 }
 
-fn identify(engine: &Engine, dir: &Dir, options: &Options, chain_id: &ChainId) -> Result<Metadata> {
+fn identify(engine: &Engine, dir: &Dir, options: &Options, chain_id: &ChainId) -> Result<()> {
     fn plain<const N: usize>(rows: &impl Read, key: &[u8]) -> Result<[u8; N]> {
         let row = rows.get(Table::Metadata, key, |row| Ok(row.try_into().ok()))?;
         row.flatten().ok_or_else(|| damaged(Table::Metadata, key, "is missing"))
@@ -277,7 +336,7 @@ fn identify(engine: &Engine, dir: &Dir, options: &Options, chain_id: &ChainId) -
              that belong together, or run `ting reindex`"
         ));
     }
-    required(&snapshot, Table::Metadata, STATE_KEY)
+    Ok(())
 }
 
 /// Makes those missing tables that can be filled again, and notes that they must be.
@@ -286,7 +345,7 @@ fn restore_tables(engine: &Engine, metadata: &mut Metadata) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    let transaction = engine.begin()?;
+    let transaction = engine.begin(None)?;
     let mut tables = transaction.tables();
     for table in missing {
         let fills = &mut metadata.fills;

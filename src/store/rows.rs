@@ -1,5 +1,6 @@
 //! The rows that describe blocks and the chain, and the checksum that they carry.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -14,6 +15,8 @@ use crate::protocol::{BlockId, Hash, Header, Work, encode};
 pub(super) const FORMAT_KEY: &[u8] = b"format";
 pub(super) const CHAIN_ID_KEY: &[u8] = b"chain_id";
 pub(super) const STATE_KEY: &[u8] = b"state";
+pub(super) const SEGMENT_ENDS_KEY: &[u8] = b"segment_ends";
+pub(super) const MARKS_SERIAL_KEY: &[u8] = b"marks_serial";
 
 /// A block, as every per-block table keys it: height first, so that new rows append.
 #[derive(
@@ -114,6 +117,14 @@ pub struct Metadata {
     pub moving_from: Option<Origin>,
     pub reorganization: Option<Reorganization>,
     pub fills: Fills,
+}
+
+/// The blocks that the operator marked invalid.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub ids: BTreeSet<BlockId>,
+    /// Counts the changes, so that the newer of two copies can be told.
+    pub serial: u64,
 }
 
 /// The tip that a move began from.

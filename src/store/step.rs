@@ -1,14 +1,14 @@
 //! A step: all that one database transaction is to do, as plain data.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::blocks::{Cursor, SyncedFrame};
 use super::history::History;
-use super::rows::{BlockKey, Fills, HeaderRow, Origin, Reorganization};
+use super::rows::{BlockKey, Fills, HeaderRow, Marks, Origin, Reorganization};
 use super::view::Reader;
 use crate::error::StorageError;
 use crate::execute::Effects;
-use crate::protocol::{BlockId, Hash, Limits};
+use crate::protocol::{Hash, Limits};
 
 /// Asked often during a long step, from any of its threads.
 pub type Signal<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -20,8 +20,10 @@ pub struct Step {
     /// The rows of new blocks, and of those whose status changes.
     pub headers: BTreeMap<BlockKey, HeaderRow>,
     /// All of the operator's marks, if they change.
-    pub marks: Option<BTreeSet<BlockId>>,
+    pub marks: Option<Marks>,
     pub action: Action,
+    /// The free space that the step has to leave, or else be given up.
+    pub reserve_bytes: Option<u64>,
     /// A frame that recovery has yet to index. The cursor stays before it.
     pub unindexed: Option<Cursor>,
     pub moving_from: Option<Origin>,

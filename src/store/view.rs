@@ -1,13 +1,16 @@
 //! Reading what is committed.
 
 use std::ops::{ControlFlow, Range};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use borsh::BorshDeserialize;
 
 use super::blocks::{BlockReader, Location, SyncedFrame};
-use super::engine::{Engine, Flow, Read, Snapshot, Table, TableSize};
-use super::rows::{BlockKey, HeaderRow, Metadata, STATE_KEY, concat, damaged, unseal, unseal_with};
+use super::engine::{Engine, Flow, Read, Snapshot, Table, TableSize, WrittenPages};
+use super::rows::{
+    BlockKey, HeaderRow, MARKS_SERIAL_KEY, Marks, Metadata, STATE_KEY, concat, damaged, unseal,
+    unseal_with,
+};
 use super::value::{Home, ValueRow};
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, CheckedBlock, Limits, RecordKey};
@@ -27,12 +30,22 @@ impl Reader {
     pub fn view(&self) -> Result<View> {
         let snapshot = self.engine.snapshot()?;
         let metadata = required(&snapshot, Table::Metadata, STATE_KEY)?;
-        Ok(View { snapshot, metadata, blocks: self.blocks.clone() })
+        Ok(View { snapshot, metadata, blocks: self.blocks.clone(), unmarked_tip: OnceLock::new() })
     }
 
     /// Once one thread's read or write has failed, the others are told only that. This gives the cause.
     pub fn with_cause(&self, error: StorageError) -> StorageError {
         self.engine.with_cause(error)
+    }
+
+    /// Fails if any thread's read or write of the database has. It is of no use from then on.
+    pub fn check_usable(&self) -> Result<()> {
+        self.engine.failure().map_or(Ok(()), Err)
+    }
+
+    /// From now on, for as long as the result lives.
+    pub fn track_writes(&self) -> Arc<WrittenPages> {
+        self.engine.track_writes()
     }
 }
 
@@ -41,6 +54,7 @@ pub struct View {
     pub(super) snapshot: Snapshot,
     pub metadata: Metadata,
     pub blocks: Arc<BlockReader>,
+    unmarked_tip: OnceLock<BlockKey>,
 }
 
 pub(super) fn sealed<T: BorshDeserialize>(
@@ -80,6 +94,29 @@ impl View {
 
     pub fn is_canonical(&self, block: &BlockKey) -> Result<bool> {
         Ok(self.canonical(block.height)? == Some(*block))
+    }
+
+    /// The highest canonical block below every mark. That is the tip, except while the node has yet
+    /// to move off a marked block, which can take a whole replay.
+    pub fn unmarked_tip(&self) -> Result<BlockKey> {
+        if let Some(tip) = self.unmarked_tip.get() {
+            return Ok(*tip);
+        }
+        let mut tip = self.metadata.tip;
+        for id in self.marks()?.ids {
+            if let Some(marked) =
+                self.find(&id)?.filter(|marked| (1..=tip.height).contains(&marked.height))
+                && self.is_canonical(&marked)?
+            {
+                tip = self.canonical_at(marked.height - 1)?;
+            }
+        }
+        Ok(*self.unmarked_tip.get_or_init(|| tip))
+    }
+
+    /// Whether a block is canonical, and neither marked nor above one that is.
+    pub fn is_confirmed(&self, block: &BlockKey) -> Result<bool> {
+        Ok(block.height <= self.unmarked_tip()?.height && self.is_canonical(block)?)
     }
 
     /// A stored block, by its id alone.
@@ -169,10 +206,11 @@ impl View {
     }
 
     /// The blocks that the operator marked invalid.
-    pub fn marks(&self) -> Result<Vec<BlockId>> {
-        let mut marks = vec![];
+    pub fn marks(&self) -> Result<Marks> {
+        let serial = sealed(&self.snapshot, Table::Metadata, MARKS_SERIAL_KEY)?.unwrap_or(0);
+        let mut marks = Marks { serial, ..Marks::default() };
         self.snapshot.scan(Table::OperatorMarks, &[], &[], |key, row| {
-            marks.push(unseal_with(Table::OperatorMarks, key, row, |_| {
+            marks.ids.insert(unseal_with(Table::OperatorMarks, key, row, |_| {
                 key.try_into().ok().map(BlockId)
             })?);
             Ok(ControlFlow::Continue(()))

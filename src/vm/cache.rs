@@ -33,6 +33,11 @@ impl Vm {
         self.cache().bytes
     }
 
+    /// Set once the node is stopping.
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.stop.clone()
+    }
+
     /// Fails once the node is stopping. Every long loop calls it.
     pub fn check_stop(&self) -> Result<()> {
         if self.stop.load(Ordering::Relaxed) { Err(StorageError::Interrupted) } else { Ok(()) }

@@ -10,7 +10,7 @@ use super::frame::{Frame, Memory, host_call, pause};
 use super::state::clip;
 use super::trap::{Halt, Trap};
 use crate::error::StorageError;
-use crate::protocol::{Event, RecordKey};
+use crate::protocol::{Capacity, Event, RecordKey};
 
 pub type Caller<'c, 'f, 'a> = wasmi::Caller<'c, Frame<'f, 'a>>;
 pub type Result<T, E = wasmi::Error> = std::result::Result<T, E>;
@@ -67,6 +67,7 @@ pub fn output(caller: Caller, at: u32, length: u32) -> Result<()> {
     host_call(caller, |frame, memory| {
         let bytes = memory.bytes(at, length)?;
         frame.charge(u64::from(length) * costs::KEPT_BYTE)?;
+        within_limit(frame, (frame.output.len() + bytes.len()) as u64)?;
         append(&mut frame.output, bytes)
     })
 }
@@ -75,11 +76,21 @@ pub fn emit(caller: Caller, at: u32, length: u32) -> Result<()> {
     host_call(caller, |frame, memory| {
         let bytes = memory.bytes(at, length)?;
         frame.charge(costs::EVENT + u64::from(length) * costs::KEPT_BYTE)?;
+        frame.machine.emitted_bytes += size_of::<Event>() as u64 + u64::from(length);
+        within_limit(frame, frame.machine.emitted_bytes)?;
         let mut payload = Vec::new();
         append(&mut payload, bytes)?;
         frame.machine.events.push(Event { program: frame.id, payload });
         Ok(())
     })
+}
+
+fn within_limit(frame: &Frame, bytes: u64) -> Result<(), Halt> {
+    if bytes <= frame.machine.most_kept_bytes {
+        Ok(())
+    } else {
+        Err(Halt::BlockFull(Capacity::Data))
+    }
 }
 
 fn append(to: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Halt> {

@@ -33,6 +33,9 @@ pub(super) struct Machine<'a> {
     pub compute: Meter,
     pub state: Meter,
     pub events: Vec<Event>,
+    /// What one call may output, and what a transaction may emit. Only a query has such a limit.
+    pub most_kept_bytes: u64,
+    pub emitted_bytes: u64,
 }
 
 impl Machine<'_> {

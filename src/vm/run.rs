@@ -65,6 +65,8 @@ impl<'a> Run<'a> {
             compute: Meter::compute(0, 0),
             state: Meter::state(0, 0),
             events: Vec::new(),
+            most_kept_bytes: u64::MAX,
+            emitted_bytes: 0,
         };
         Self { machine, left, left_before: left }
     }
@@ -73,6 +75,12 @@ impl<'a> Run<'a> {
     /// unless [`Self::confirm_signatures`] then agrees.
     pub fn assume_signatures(&mut self) {
         self.machine.signatures = Signatures::assuming();
+    }
+
+    /// From here on, a transaction with more output or events than this does not fit, as if it had
+    /// passed the data limit. This is no part of consensus.
+    pub fn limit_output(&mut self, bytes: u64) {
+        self.machine.most_kept_bytes = bytes;
     }
 
     pub fn confirm_signatures(&mut self) -> bool {
@@ -85,6 +93,7 @@ impl<'a> Run<'a> {
         let machine = &mut self.machine;
         self.left_before = self.left;
         machine.overlay.begin_transaction();
+        machine.emitted_bytes = 0;
         machine.compute_limit = transaction.compute_limit;
         machine.state_limit = transaction.state_limit;
         machine.compute = Meter::compute(transaction.compute_limit, self.left.compute);

@@ -55,7 +55,7 @@ fn a_side_branch_is_stored_unexecuted_and_wins_only_by_the_margin() {
         (3, 1, 6, rival[4], false)
     );
     let tips: Vec<_> =
-        rig.snapshot().tips.into_iter().map(|tip| (tip.id, tip.fork_height, tip.status)).collect();
+        rig.chain.list_tips().iter().map(|tip| (tip.id, tip.fork_height, tip.status)).collect();
     assert_eq!(tips, [(rival[4], 6, TipStatus::Active), (grown[0], 1, TipStatus::Valid)]);
 }
 
@@ -177,7 +177,7 @@ fn a_heavy_failed_branch_warns_until_the_tip_is_within_six_blocks() {
         rig.send(&forge, block, Source::Pushed);
         assert_eq!(rig.snapshot().warnings.len(), usize::from(lead > 6), "a lead of {lead}");
     }
-    assert!(rig.snapshot().warnings[0].contains("failed validation"));
+    assert!(rig.snapshot().warnings[0].text.contains("failed validation"));
     for (lead, block) in [7, 6].into_iter().zip(forge.grow(own[1], 2)) {
         rig.import(&forge, &[block]);
         assert_eq!(rig.snapshot().warnings.len(), usize::from(lead > 6));

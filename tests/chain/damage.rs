@@ -75,7 +75,7 @@ fn a_read_that_fails_under_a_query_is_a_storage_error_and_never_not_found() {
             assert_eq!(failure.kind, Kind::Storage, "{failure}");
             failures += 1;
         }
-        assert_eq!(view.blocks.unreadable(), []);
+        assert_eq!(view.blocks.unreadable().blocks().len(), 0);
     }
     assert!(failures > 10);
 }
@@ -136,13 +136,15 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
     let disk = SimDisk::new(image.clone());
     let reindex =
         || repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), false, &mut |_, _, _| ());
-    disk.machine().free_bytes = 512 << 20;
-    assert!(reindex().unwrap_err().to_string().contains("needs about 513 MiB"));
+    disk.machine().free_bytes = 16 << 20;
+    let refusal = reindex().unwrap_err().to_string();
+    assert!(refusal.contains("needs about 17 MiB") && refusal.contains("--discard"), "{refusal}");
     disk.machine().free_bytes = 1 << 20;
     let discarding =
         repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), true, &mut |_, _, _| ());
     assert!(discarding.is_err() && disk.image().bytes(DATABASE) == image.bytes(DATABASE));
-    disk.machine().free_bytes = 1 << 30;
+    // Far below the reserve, which is there to leave room for this.
+    disk.machine().free_bytes = 20 << 20;
     assert_eq!(reindex().unwrap().tip, own[1]);
     assert_eq!(disk.image().bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
 }
@@ -174,7 +176,7 @@ fn a_write_of_deferred_json_that_fails_part_way_leaves_the_old_file_or_the_new()
         pool.submit(old.clone(), sender).unwrap().unwrap();
         let at = rig.disk.machine().operations + later;
         rig.disk.machine().fault = Some(Fault { at, for_good: true, no_space: seed % 2 == 0 });
-        let written = pool.submit(new.clone(), sender).is_ok();
+        let written = pool.submit(new.clone(), sender).is_ok_and(|verdict| verdict.is_ok());
 
         let restarted =
             Rig::on(&forge, rig.disk.image().lose_power(seed), &rig::settings()).unwrap();

@@ -192,7 +192,7 @@ fn a_replay_that_always_fails_backs_off_warns_and_leaves_no_file() {
         rig.disk.machine().uptime += Duration::from_secs(1);
     }
     assert_eq!((attempts, rig.tip(), has_replay_file(&rig)), (vec![0, 10, 30, 70], own[7], false));
-    assert!(rig.snapshot().warnings[0].contains("no longer reads back"));
+    assert!(rig.snapshot().warnings[0].text.contains("no longer reads back"));
 
     rig.import(&forge, &own[2..3]);
     rig.disk.machine().uptime += Duration::from_secs(80);
@@ -221,9 +221,9 @@ fn damaged_undo_data_leaves_the_node_on_its_tip_until_a_replay_rebuilds_it() {
     rival.iter().for_each(|block| drop(rig.chain.accept(forge.arrival(*block), Source::Imported)));
     while rig.blockfile().unwrap() != Turn::Idle || rig.step().unwrap() != Turn::Idle {}
     assert_eq!(rig.tip(), own[99]);
-    assert!(rig.snapshot().warnings[0].contains("undo data at height 10 is damaged"));
+    assert!(rig.snapshot().warnings[0].text.contains("undo data at height 10 is damaged"));
     rig.invalidate(rival[0]);
-    assert_eq!(rig.snapshot().warnings, [""; 0], "no replay is due any more");
+    assert_eq!(rig.snapshot().warnings, [], "no replay is due any more");
     rig.chain.reconsider(ting::chain::BlockRef::Id(rival[0])).unwrap().unwrap();
     assert_eq!((replays(&mut rig), rig.tip(), rig.snapshot().warnings), (1, rival[95], vec![]));
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);

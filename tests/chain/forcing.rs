@@ -91,7 +91,7 @@ fn on_a_low_disk_the_node_warns_then_forces_and_stores_nothing_but_takes_marks()
         rig.chain.check_disk().unwrap();
         let chain = rig.snapshot();
         (
-            chain.warnings.iter().any(|warning| warning.contains("low disk")),
+            chain.warnings.iter().any(|warning| warning.text.contains("low disk")),
             chain.storing,
             chain.forcing.forced_height,
         )

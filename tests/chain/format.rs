@@ -78,7 +78,19 @@ fn every_table_has_the_bytes_of_the_snapshot() {
     let (forge, rig, _) = build();
     let view = rig.view();
     assert!(Table::ALL.into_iter().all(|table| view.rows(table).unwrap() > 0));
-    let tables = dump(&view);
+    // A database may lack these two rows, as that of the snapshot does.
+    let is_optional = |line: &&str| {
+        ["marks_serial", "segment_ends"].iter().any(|key| line.contains(&const_hex::encode(key)))
+    };
+    let all = dump(&view);
+    let (optional, tables): (String, String) = all.split_inclusive('\n').partition(is_optional);
+    assert_eq!(
+        optional,
+        concat!(
+            "  6d61726b735f73657269616c = 0100000000000000a7be6022\n",
+            "  7365676d656e745f656e6473 = 0200000000000000630a00000000000001000000c805000000000000548f7229\n"
+        )
+    );
     drop(view);
     if knob("TING_WRITE_FIXTURE", 0) == 1 {
         let disk = rig.close().unwrap();

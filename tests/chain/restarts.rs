@@ -17,13 +17,13 @@ const SECOND_SEGMENT: &str = "/data/blocks/00000001.dat";
 
 type Tampering<'a> = &'a dyn Fn(&Rows<'_>);
 
-fn open(forge: &Forge, image: &Image) -> Rig {
+pub fn open(forge: &Forge, image: &Image) -> Rig {
     Rig::on(forge, image.clone(), &rig::settings()).unwrap()
 }
 
 /// Opening must fail for good, with these words, and leave the block files alone.
 #[track_caller]
-fn refused(forge: &Forge, image: &Image, words: &str) {
+pub fn refused(forge: &Forge, image: &Image, words: &str) {
     let disk = SimDisk::new(image.clone());
     let error = Rig::open(forge, &disk, &rig::settings(), 0)
         .err()
@@ -35,11 +35,11 @@ fn refused(forge: &Forge, image: &Image, words: &str) {
     assert!(segments(&disk.image()) == segments(image));
 }
 
-fn frames(forge: &Forge, blocks: &[BlockId]) -> Vec<u8> {
+pub fn frames(forge: &Forge, blocks: &[BlockId]) -> Vec<u8> {
     forge.segment(blocks).split_off(40)
 }
 
-fn appended(image: &Image, bytes: &[u8]) -> Image {
+pub fn appended(image: &Image, bytes: &[u8]) -> Image {
     let mut image = image.clone();
     image.edit(FIRST_SEGMENT, |file| file.extend(bytes));
     image
@@ -368,7 +368,7 @@ fn a_damaged_canonical_frame_keeps_its_rows_and_only_that_block_is_stored_again(
             .contains("no longer reads back")
     );
     assert_eq!(
-        (rig.tip(), rig.chain.reader().blocks.unreadable()),
+        (rig.tip(), rig.chain.reader().blocks.unreadable().blocks().collect()),
         (own[4], vec![forge.key(own[1])])
     );
     let answers = rig.offer(&forge, &own, Source::Imported).unwrap();
@@ -376,7 +376,7 @@ fn a_damaged_canonical_frame_keeps_its_rows_and_only_that_block_is_stored_again(
         answers.iter().map(|answer| *answer == Accepted::Stored).collect::<Vec<_>>(),
         [false, true, false, false, false]
     );
-    assert_eq!(rig.chain.reader().blocks.unreadable(), []);
+    assert_eq!(rig.chain.reader().blocks.unreadable().blocks().len(), 0);
     // Also if a kill takes the commit that moved it.
     for image in [rig.disk.image(), rig.closed()] {
         assert_eq!(rig::damage(&forge, &open(&forge, &image).closed(), true), [""; 0]);
@@ -384,7 +384,7 @@ fn a_damaged_canonical_frame_keeps_its_rows_and_only_that_block_is_stored_again(
 }
 
 #[test]
-fn marks_json_wins_over_the_table_and_is_written_again_if_lost() {
+fn marks_json_is_written_again_if_it_is_lost_damaged_or_older() {
     let mut forge = Forge::dev();
     let (mut rig, own) = node(&mut forge, 3, 0);
     let unmarked = rig.disk.image().bytes("/data/marks.json");
@@ -394,11 +394,11 @@ fn marks_json_wins_over_the_table_and_is_written_again_if_lost() {
     let flipped = String::from_utf8(marked.clone())
         .unwrap()
         .replace(&own[2].to_string(), &own[1].to_string());
-    for (file, tip, repairs) in [
-        (Some(&unmarked[..]), own[2], 0),
-        (None, own[1], 1),
-        (Some(b"{"), own[1], 1),
-        (Some(flipped.as_bytes()), own[1], 1),
+    for (file, words) in [
+        (Some(&unmarked[..]), "is older"),
+        (None, "is missing"),
+        (Some(b"{"), "not valid JSON"),
+        (Some(flipped.as_bytes()), "fails its checksum"),
     ] {
         let mut image = image.clone();
         match file {
@@ -406,12 +406,33 @@ fn marks_json_wins_over_the_table_and_is_written_again_if_lost() {
             None => image.delete("/data/marks.json"),
         }
         let rig = open(&forge, &image);
-        assert_eq!((rig.tip(), rig.snapshot().recovery.repairs.len()), (tip, repairs));
-        assert_eq!(
-            rig.closed().bytes("/data/marks.json"),
-            *if repairs == 0 { &unmarked } else { &marked }
-        );
+        assert!(rig.tip() == own[1] && rig.snapshot().recovery.repairs[0].contains(words));
+        assert_eq!(rig.closed().bytes("/data/marks.json"), marked);
     }
+}
+
+#[test]
+fn of_the_marks_in_the_file_and_the_table_the_newer_win_and_of_equals_none_is_dropped() {
+    let mut forge = Forge::dev();
+    let (mut rig, own) = node(&mut forge, 3, 0);
+    rig.invalidate(own[2]);
+    let (older, mut rig) = (rig.disk.image(), rig.restart(&forge, &rig::settings()));
+    rig.reconsider(own[2]);
+    let mut image = rig.closed();
+    let newer = image.bytes(DATABASE);
+    image.put(DATABASE, &older.bytes(DATABASE));
+    let chain = open(&forge, &image).snapshot();
+    assert!(chain.marks.is_empty() && chain.recovery.repairs[0].contains("is newer"));
+
+    // Without serials, as a directory of the first release has them.
+    image.put(DATABASE, &newer);
+    let mut image = tamper(image, |rows| {
+        rows.remove(Table::Metadata, b"marks_serial");
+        rows.seal(Table::OperatorMarks, &own[1].0, &[]);
+    });
+    image.put("/data/marks.json", include_bytes!("../fixtures/format-1/data/marks.json"));
+    let chain = open(&forge, &image).snapshot();
+    assert!(chain.marks.len() == 2 && chain.recovery.repairs[0].contains("both are kept"));
 }
 
 #[test]

@@ -245,9 +245,13 @@ fn a_step_takes_no_more_blocks_than_the_disk_has_room_for() {
     let genesis = forge.genesis;
     let blocks = churn(&mut forge, genesis, 10, 1_000);
     let heights = [1 << 20, 1 << 30].map(|room| {
-        let mut rig = Rig::new(&forge, &rig::settings());
+        let mut settings = rig::settings();
+        settings.store.cache_bytes = 4 << 20;
+        let mut rig = Rig::new(&forge, &settings);
         store(&mut rig, &forge, &blocks);
-        rig.disk.machine().free_bytes = rig.setup.settings.min_free_bytes + room;
+        let (dir, store) = (&rig.setup.dir, &rig.setup.settings.store);
+        let spare = store.spare_bytes(dir, &store.file, rig.setup.settings.min_free_bytes).unwrap();
+        rig.disk.machine().free_bytes -= spare - room;
         rig.step().unwrap();
         rig.chain.metadata().tip.height
     });

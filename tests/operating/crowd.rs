@@ -9,7 +9,7 @@ use crate::process::{Response, Running};
 use crate::served::{Served, curl, fill, get, record};
 
 fn promise(bytes: usize) -> String {
-    format!("POST /v1/blocks HTTP/1.1\r\nContent-Length: {bytes}\r\n\r\n")
+    format!("POST /v1/blocks HTTP/1.1\r\nHost: localhost\r\nContent-Length: {bytes}\r\n\r\n")
 }
 
 #[test]
@@ -39,7 +39,10 @@ fn a_thousand_stalled_clients_hold_up_neither_the_status_nor_sigterm() {
 
     assert_ne!(served.node.get("/v1/status").ok()["durability"]["unforced_commits"], 0);
     assert!(served.node.stop().contains("everything forced"));
-    assert!(Store::closed_cleanly(&ting::disk::Dir::os(&served.home.dir), DATABASE_FILE).unwrap());
+    assert!(
+        Store::closed_cleanly(&ting::disk::Dir::os(&served.home.dir), DATABASE_FILE.as_ref())
+            .unwrap()
+    );
     let stored = served.home.status();
     assert_eq!((&stored["height"], &stored["recovery"]["replayed_frames"]), (&2.into(), &0.into()));
     drop(crowd);

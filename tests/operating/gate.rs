@@ -9,7 +9,7 @@ use crate::forge::put;
 use crate::process::Response;
 use crate::served::{Served, curl, get};
 
-const QUERY: &str = "POST /v1/programs/kv/query HTTP/1.1\r\n";
+const QUERY: &str = "POST /v1/programs/kv/query HTTP/1.1\r\nHost: localhost\r\n";
 
 #[test]
 fn curl_posts_a_large_body_after_100_continue_or_in_chunks() {
@@ -45,7 +45,10 @@ fn http_1_0_connection_close_and_head_end_as_their_clients_expect() {
     let served = Served::dev();
     for (request, ending) in [
         ("GET /healthz HTTP/1.0\r\n\r\n", "{\"alive\":true}\n"),
-        ("GET /healthz HTTP/1.1\r\nconnection: Close\r\n\r\n", "{\"alive\":true}\n"),
+        (
+            "GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: Close\r\n\r\n",
+            "{\"alive\":true}\n",
+        ),
         ("HEAD /healthz HTTP/1.0\r\n\r\n", "Content-Length: 15\r\nConnection: close\r\n\r\n"),
     ] {
         let mut reply = String::new();
@@ -68,6 +71,17 @@ fn what_is_oversized_or_ambiguous_is_refused_and_its_connection_closed() {
         (chunked("ffffffffffffffff\r\n"), 413, "33554432 bytes"),
         (chunked("1\r\nabc\r\n"), 400, "chunks"),
         (chunked(&format!("1;{}", "a".repeat(2_000))), 400, "chunks"),
+        (chunked("\r\n\r\n"), 400, "chunks"),
+        (chunked(";a\r\n\r\n"), 400, "chunks"),
+        (chunked("2;a\nb\r\n{}\r\n0\r\n\r\n"), 400, "chunks"),
+        (chunked("2\r\n{}\r\n0\r\n\n"), 400, "chunks"),
+        (with("Content-Length: +0"), 400, "one Content-Length"),
+        (with("Host: localhost"), 400, "one Host"),
+        ("GET /healthz HTTP/1.1\r\n\r\n".into(), 400, "one Host"),
+        ("GET /healthz HTTP/1.1\r\nHost: a b\r\n\r\n".into(), 400, "one Host"),
+        ("POST /v1/blocks HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n".into(), 400, "chunked"),
+        (get("healthz"), 400, "must be a path"),
+        (get("http://user@localhost/healthz"), 400, "host is malformed"),
         (with("Content-Length: -1"), 400, "one Content-Length"),
         (with("Content-Length: 1\r\nContent-Length: 2"), 400, "one Content-Length"),
         (with("Content-Length: 1\r\nTransfer-Encoding: chunked"), 400, "one Content-Length"),
@@ -83,6 +97,38 @@ fn what_is_oversized_or_ambiguous_is_refused_and_its_connection_closed() {
     served.open(with(&format!("Cookie: {}", "a".repeat(16 << 10)))).reply().ok();
 }
 
+#[test]
+fn an_absolute_target_is_served_and_its_host_outweighs_the_header() {
+    let served = Served::dev();
+    assert_eq!(served.open(get("http://localhost/v1/blocks/0")).reply().ok()["height"], 0);
+    assert_eq!(served.open(get("HTTP://[::1]:80")).reply().status, 200);
+    let rebound = format!("http://page.example:{}/v1/status", served.node.rest().port());
+    served.open(get(&rebound)).reply().error(403, "rest_hosts");
+}
+
+#[test]
+fn a_page_that_rebinds_its_name_cannot_read_the_node_and_a_proxy_can() {
+    let served = Served::with(serde_json::json!({ "rest_hosts": ["Mine.example"] }));
+    let (port, browser) = (served.node.rest().port(), "Connection: keep-alive\r\n");
+    for (host, headers, status) in [
+        (format!("page.example:{port}"), browser, 403),
+        (format!("page.example:{port}"), "", 403),
+        ("page.example:8000".into(), browser, 403),
+        (format!("localhost.page.example:{port}"), browser, 403),
+        (format!("localhost:{port}"), browser, 200),
+        (format!("[::1]:{port}"), browser, 200),
+        (format!("mine.example:{port}"), browser, 200),
+        // As tools/nginx.conf passes a browser's request on.
+        ("node.example".into(), "", 200),
+        ("node.example:8443".into(), "", 200),
+    ] {
+        let reply = served
+            .open(format!("GET /v1/status HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n"))
+            .reply();
+        assert_eq!(reply.status, status, "{host} {headers}");
+    }
+}
+
 /// If tiny_http refused anything that the gate passes on, it would hang up, and the node stop.
 #[test]
 fn no_mangled_request_stops_the_node() {
@@ -91,7 +137,7 @@ fn no_mangled_request_stops_the_node() {
         get("/v1/programs/kv/records/00/raw?height=0&offset=18446744073709551615"),
         get("/v1/blocks/0/raw?offset=18446744073709551615"),
         get("/v1/programs/kv/events?from=18446744073709551615&to=0&limit=1000"),
-        format!("{QUERY}Host: a\r\nOrigin: b\r\nContent-Type: c\r\nContent-Length: 2\r\n\r\n{{}}"),
+        format!("{QUERY}Origin: b\r\nContent-Type: c\r\nContent-Length: 2\r\n\r\n{{}}"),
         format!("{QUERY}Transfer-Encoding: chunked\r\n\r\n2\r\n{{}}\r\n0\r\n\r\n"),
         "CONNECT * HTTP/1.1\r\nHost:\r\nUpgrade: h2c\r\nConnection: upgrade\r\n\r\n".into(),
     ];

@@ -3,6 +3,8 @@
 use ting::p2p::wire::{Hello, Message};
 use ting::protocol::{BlockId, ChainId};
 
+use ting::warning::Cause;
+
 use crate::forge::{Flaw, Forge, Recipe};
 use crate::puppet::{Conduct, Puppet};
 use crate::rig::{Rig, settings};
@@ -34,7 +36,7 @@ fn a_peer_that_sends_an_invalid_block_is_dropped_and_kept_away_for_a_while() {
     let mut world = pair(&forge, tip, Conduct::Honest);
     world.until(5, |world| world.bans(0, 1, "is invalid"));
     assert_eq!(world.node(0).rig.tip(), good);
-    assert!(world.node(0).shown.warnings[0].contains("failed validation"));
+    assert!(world.node(0).shown.warnings[0].text.contains("failed validation"));
 
     let hellos = |world: &World<'_>| {
         world.messages(0, 1).filter(|message| matches!(message, Message::Hello(_))).count()
@@ -179,4 +181,57 @@ fn another_chain_or_version_is_told_why_and_not_kept_away() {
         assert!(format!("{actions:?}").contains(words), "{actions:?}");
         assert_eq!(world.listing(node), Default::default());
     }
+}
+
+fn causes(world: &mut World<'_>) -> Vec<Cause> {
+    let warnings = [world.node(0).shown.warnings.clone(), world.listing(0).warnings].concat();
+    warnings.into_iter().filter_map(|warning| warning.cause).collect()
+}
+
+#[test]
+fn the_headers_of_a_failed_branch_are_counted_to_their_end_before_its_peer_is_dropped() {
+    let mut forge = Forge::dev();
+    let flawed = forge.flawed(forge.genesis, Flaw::Receipt);
+    let tip = extend(&mut forge, flawed, 7_000);
+    let mut world = World::new(&forge, 0);
+    world.add_node(forge.genesis);
+    world.node(0).rig.import(&forge, &[flawed]);
+    world.add_puppet(tip, Conduct::Honest);
+    world.dial_in(1, 0);
+    world.until(20, |world| world.bans(0, 1, "lies above a block that is"));
+    assert!(world.node(0).rig.snapshot().warnings[0].text.contains("reaches height 7001"));
+}
+
+#[test]
+fn a_block_that_no_peer_supplies_is_a_warning_until_it_comes() {
+    let mut forge = Forge::dev();
+    let tip = forge.child(forge.genesis, &[]);
+    for (conduct, seconds) in [(Conduct::Stalls, 12), (Conduct::Withholds(tip), 7)] {
+        let mut world = pair(&forge, tip, conduct);
+        for seconds in [seconds, 100, 1_000] {
+            world.run(seconds);
+            assert!(
+                causes(&mut world).contains(&Cause::MissingBlock),
+                "{conduct:?} after {seconds} s"
+            );
+        }
+        let honest = world.add_puppet(tip, Conduct::Honest);
+        world.dial_in(honest, 0);
+        world.until_tip(100, 0, tip);
+        world.run(1);
+        assert_eq!(causes(&mut world), []);
+    }
+}
+
+#[test]
+fn strangers_with_blocks_from_the_future_cannot_stop_the_mining_nor_outvote_a_peer() {
+    let mut forge = Forge::dev();
+    let ahead = forge.make(forge.genesis, Recipe { gap_ms: 1 << 40, ..Recipe::default() });
+    let mut world = pair(&forge, ahead, Conduct::Honest);
+    world.run(2);
+    assert_eq!((causes(&mut world), world.listing(0).slow_clock), (vec![Cause::Clock], false));
+    let honest = world.add_puppet(forge.genesis, Conduct::Honest);
+    world.dial_in(honest, 0);
+    world.run(2);
+    assert_eq!(causes(&mut world), []);
 }

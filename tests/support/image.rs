@@ -1,6 +1,6 @@
 //! A simulated file system: what programs see, what stable storage holds, and what lies between.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +8,10 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 const PAGE: usize = 4096;
+/// The least that a drive writes whole. A drive with larger sectors tears in fewer ways.
 const SECTOR: u64 = 512;
+/// The page cache keeps or drops this many neighbouring pages together.
+const FOLIO_PAGES: usize = 16;
 
 /// A file's bytes. Pages are shared between copies, so a snapshot is cheap.
 #[derive(Clone, Default)]
@@ -60,6 +63,16 @@ impl Content {
         bytes
     }
 
+    fn page(&self, number: usize) -> Option<&Arc<[u8; PAGE]>> {
+        self.pages.get(number)?.as_ref()
+    }
+
+    /// Takes a whole page from another copy, and leaves the length alone.
+    fn take_page(&mut self, from: &Self, number: usize) {
+        self.pages.resize(self.pages.len().max(number + 1), None);
+        self.pages[number] = from.page(number).cloned();
+    }
+
     fn apply(&mut self, change: &Change) {
         match change {
             Change::Write(offset, bytes) => self.write(*offset, bytes),
@@ -74,44 +87,111 @@ pub enum Change {
     Resize(u64),
 }
 
+fn pages(offset: u64, length: usize) -> std::ops::Range<usize> {
+    offset as usize / PAGE..(offset as usize + length).div_ceil(PAGE)
+}
+
 #[derive(Clone, Default)]
 pub struct File {
     /// The page cache.
     pub seen: Content,
     stable: Content,
     unsynced: Vec<Change>,
+    /// New pages whose writeback failed. As on ext4, once they have left the cache they read as
+    /// EIO, until they are written or the disk is mounted again.
+    failed: BTreeSet<usize>,
+    unreadable: BTreeSet<usize>,
 }
 
 impl File {
+    pub fn read(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        match self.unreadable.range(pages(offset, out.len())).next() {
+            Some(_) => Err(io::Error::from_raw_os_error(5)),
+            None => self.seen.read(offset, out),
+        }
+    }
+
     pub fn change(&mut self, change: Change) {
+        let healed = match &change {
+            Change::Write(offset, bytes) => pages(*offset, bytes.len()),
+            Change::Resize(length) => (*length as usize).div_ceil(PAGE)..usize::MAX,
+        };
+        self.failed.retain(|page| !healed.contains(page));
+        self.unreadable.retain(|page| !healed.contains(page));
         self.seen.apply(&change);
         self.unsynced.push(change);
     }
 
-    pub fn sync(&mut self) {
-        self.unsynced.drain(..).for_each(|change| self.stable.apply(&change));
+    fn dirty(&self) -> BTreeSet<usize> {
+        let written = self.unsynced.iter().flat_map(|change| match change {
+            Change::Write(offset, bytes) => pages(*offset, bytes.len()),
+            Change::Resize(_) => 0..0,
+        });
+        written.filter(|page| ((page * PAGE) as u64) < self.seen.length).collect()
     }
 
-    /// As on Linux: the pages are marked clean, whether or not they reached the disk, and go on
-    /// showing in the cache. No later sync writes them.
-    pub fn fail_sync(&mut self, rng: &mut Rng) {
-        let loss = Loss::pick(rng);
-        self.stable.resize(self.seen.length);
+    /// Writes the length and the dirty pages that `reaches` accepts, each whole.
+    fn write_back(&mut self, mut reaches: impl FnMut(usize) -> bool) {
+        let dirty = self.dirty();
         for change in self.unsynced.drain(..) {
-            if let Change::Write(offset, bytes) = change {
-                loss.write(rng, &mut self.stable, offset, &bytes);
+            if let Change::Resize(length) = change {
+                self.stable.resize(length);
             }
+        }
+        for page in dirty.into_iter().filter(|page| reaches(*page)) {
+            self.stable.take_page(&self.seen, page);
         }
         self.stable.resize(self.seen.length);
     }
 
-    /// Clean pages go; dirty ones cannot.
+    pub fn sync(&mut self) {
+        self.write_back(|_| true);
+    }
+
+    /// As on Linux: the pages are marked clean, whether or not they reached the disk, and go on
+    /// showing in the cache. No later sync writes them. Some were written again meanwhile, and
+    /// are still dirty.
+    pub fn fail_sync(&mut self, rng: &mut Rng) {
+        let (loss, reads_fail, rewritten) = (Loss::pick(rng), rng.bool(), rng.bool());
+        let mut lost = vec![];
+        self.write_back(|page| {
+            let reaches = loss.keeps(rng);
+            lost.extend((!reaches).then_some(page));
+            reaches
+        });
+        for page in lost {
+            if rewritten && rng.u8(..4) == 0 {
+                let offset = (page * PAGE) as u64;
+                let mut bytes = vec![0; PAGE.min((self.seen.length - offset) as usize)];
+                self.seen.read(offset, &mut bytes).unwrap();
+                self.change(Change::Write(offset, bytes.into()));
+            } else if reads_fail && self.stable.page(page).is_none() {
+                self.failed.insert(page);
+            }
+        }
+    }
+
+    /// Clean pages go. A dirty one cannot, and keeps its clean neighbours with it.
     pub fn drop_cache(&mut self) {
-        self.seen = self.stable.clone();
+        let kept: BTreeSet<_> = self.dirty().into_iter().map(|page| page / FOLIO_PAGES).collect();
+        let cached = std::mem::replace(&mut self.seen, self.stable.clone());
         self.unsynced.iter().for_each(|change| self.seen.apply(change));
+        for page in kept.iter().flat_map(|folio| folio * FOLIO_PAGES..(folio + 1) * FOLIO_PAGES) {
+            self.seen.take_page(&cached, page);
+        }
+        self.seen.resize(cached.length);
+        let dropped = self.failed.extract_if(.., |page| !kept.contains(&(page / FOLIO_PAGES)));
+        self.unreadable.extend(dropped);
+    }
+
+    /// Unmounts the disk and mounts it again.
+    pub fn remount(&mut self) {
+        self.sync();
+        *self = Self { seen: self.stable.clone(), stable: self.stable.clone(), ..Self::default() };
     }
 
     fn lose_power(&mut self, rng: &mut Rng, loss: Loss) {
+        (self.failed, self.unreadable) = Default::default();
         // The length is metadata: it reaches the disk before its data, after it, or in part.
         let mut lengths = vec![self.stable.length];
         for change in std::mem::take(&mut self.unsynced) {
@@ -251,6 +331,16 @@ impl Image {
             dir.seen = dir.stable.clone();
         }
         self
+    }
+
+    /// What all files take, holes aside.
+    pub fn used_bytes(&self) -> u64 {
+        let named = self.dirs.iter().flat_map(|dir| dir.seen.values());
+        let pages = named.map(|node| match node {
+            Node::File(file) => self.files[*file].seen.pages.iter().flatten().count(),
+            Node::Dir(_) => 0,
+        });
+        (pages.sum::<usize>() * PAGE) as u64
     }
 
     pub fn find(&self, path: &Path) -> io::Result<Node> {

@@ -40,6 +40,20 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl Ran {
+    pub fn of(mut command: Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        let ran = Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        };
+        assert!(!ran.stderr.contains("panicked"), "{command:?}: {ran:?}");
+        ran
+    }
+}
+
 impl Home {
     /// The data directory does not exist yet.
     pub fn empty() -> Self {
@@ -91,15 +105,34 @@ impl Home {
     }
 
     pub fn run(&self, args: &[&str]) -> Ran {
-        let output = self.command(args).output().unwrap();
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        let ran = Ran {
-            code: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        };
-        assert!(!ran.stderr.contains("panicked"), "{args:?}: {ran:?}");
-        ran
+        Ran::of(self.command(args))
+    }
+
+    /// Runs a line of bash in the scratch directory, with `ting` as the binary.
+    pub fn shell(&self, line: &str) -> Command {
+        let mut command = Command::new("bash");
+        let binaries = Path::new(env!("CARGO_BIN_EXE_ting")).parent().unwrap();
+        command
+            .args(["-o", "pipefail", "-ec", line])
+            .current_dir(self.scratch.path())
+            .env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()))
+            .env("TING_DATADIR", &self.dir)
+            .stdin(Stdio::null());
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, line: &str) -> String {
+        let ran = Ran::of(self.shell(line));
+        assert_eq!(ran.code, Some(0), "{line}: {ran:?}");
+        ran.stdout
+    }
+
+    /// Expects a failure whose message has these words.
+    #[track_caller]
+    pub fn sh_fails(&self, line: &str, words: &str) {
+        let ran = Ran::of(self.shell(line));
+        assert!(matches!(ran.code, Some(1 | 3)) && ran.stderr.contains(words), "{line}: {ran:?}");
     }
 
     #[track_caller]

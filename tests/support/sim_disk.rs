@@ -1,6 +1,6 @@
 //! A [`Disk`] on an [`Image`], which can record every moment, fail operations and leave out syncs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
-use ting::disk::{self, Disk, Mode, Site};
+use ting::disk::{self, Disk, Mode, Site, Space};
 
 use crate::image::{Change, Image, Node, name};
 
@@ -32,6 +32,8 @@ pub struct Machine {
     /// What each read adds to it.
     pub read_time: Duration,
     pub free_bytes: u64,
+    /// What the files take is taken off `free_bytes`.
+    pub fills_up: bool,
     /// All operations so far.
     pub operations: u64,
     /// The image before each operation that changes something, with that operation's number.
@@ -41,14 +43,19 @@ pub struct Machine {
     /// A line for each operation.
     pub trace: Option<Vec<String>>,
     pub fault: Option<Fault>,
+    /// Varies what a failed sync leaves.
+    pub seed: u64,
     pub failures: u64,
+    /// Writes and syncs through an open file after one had failed.
+    pub retries: u64,
     /// Syncs here do nothing.
     pub omit: Option<Site>,
     /// Dropping a file from the page cache does nothing.
     pub keeps_cache: bool,
     pub synced: BTreeSet<Site>,
     pub open_files: usize,
-    locked: BTreeSet<usize>,
+    /// Each locked file, with how many share the lock; 0 if it is exclusive.
+    locked: BTreeMap<usize, usize>,
 }
 
 #[derive(Clone)]
@@ -115,7 +122,7 @@ impl Machine {
 }
 
 impl Disk for SimDisk {
-    fn open(&self, path: &Path, mode: Mode) -> io::Result<Box<dyn disk::File>> {
+    fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn disk::File>> {
         let create = matches!(mode, Mode::Create | Mode::CreatePrivate);
         let mut machine = self.begin(if create { Kind::Change } else { Kind::Read }, || {
             format!("open {path:?} {mode:?}")
@@ -136,12 +143,13 @@ impl Disk for SimDisk {
             Err(error) => return Err(error),
         };
         machine.open_files += 1;
-        Ok(Box::new(SimFile {
+        Ok(Arc::new(SimFile {
             disk: self.clone(),
             file,
             path: path.into(),
             mode,
             locks: Mutex::new(false),
+            has_failed: Mutex::new(false),
         }))
     }
 
@@ -191,8 +199,10 @@ impl Disk for SimDisk {
         Ok(())
     }
 
-    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
-        Ok(self.begin(Kind::Read, || "free".into())?.free_bytes)
+    fn space(&self, _: &Path) -> io::Result<Space> {
+        let machine = self.begin(Kind::Read, || "free".into())?;
+        let used = if machine.fills_up { machine.image.used_bytes() } else { 0 };
+        Ok(Space { device: 0, free_bytes: machine.free_bytes.saturating_sub(used) })
     }
 
     fn time_ms(&self) -> u64 {
@@ -210,13 +220,23 @@ struct SimFile {
     path: PathBuf,
     mode: Mode,
     locks: Mutex<bool>,
+    has_failed: Mutex<bool>,
 }
 
 impl SimFile {
     fn change(&self, change: Change, describe: impl FnOnce() -> String) -> io::Result<()> {
         assert_ne!(self.mode, Mode::Read, "{:?} is open for reading", self.path);
-        self.disk.begin(Kind::Change, describe)?.image.files[self.file].change(change);
+        self.begin(Kind::Change, describe)?.image.files[self.file].change(change);
         Ok(())
+    }
+
+    fn begin(
+        &self,
+        kind: Kind,
+        describe: impl FnOnce() -> String,
+    ) -> io::Result<MutexGuard<'_, Machine>> {
+        self.disk.machine().retries += u64::from(*self.has_failed.lock());
+        self.disk.begin(kind, describe).inspect_err(|_| *self.has_failed.lock() = true)
     }
 }
 
@@ -233,7 +253,7 @@ impl disk::File for SimFile {
             .disk
             .begin(Kind::Read, || format!("read {:?} {offset} {}", self.path, buffer.len()))?;
         machine.uptime = machine.uptime + machine.read_time;
-        machine.image.files[self.file].seen.read(offset, buffer)
+        machine.image.files[self.file].read(offset, buffer)
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -259,11 +279,10 @@ impl disk::File for SimFile {
     fn sync(&self, site: Site) -> io::Result<()> {
         let failed = |_: &io::Error| {
             let mut machine = self.disk.machine();
-            let rng = &mut Rng::with_seed(machine.operations);
+            let rng = &mut Rng::with_seed(machine.operations ^ machine.seed << 32);
             machine.image.files[self.file].fail_sync(rng);
         };
         let mut machine = self
-            .disk
             .begin(Kind::Sync, || format!("sync {:?} {site:?}", self.path))
             .inspect_err(failed)?;
         if machine.syncs_at(site) {
@@ -280,12 +299,13 @@ impl disk::File for SimFile {
         Ok(())
     }
 
-    fn try_lock(&self) -> io::Result<bool> {
-        let taken = self
-            .disk
-            .begin(Kind::Read, || format!("lock {:?}", self.path))?
-            .locked
-            .insert(self.file);
+    fn try_lock(&self, exclusive: bool) -> io::Result<bool> {
+        assert!(!exclusive || self.mode != Mode::Read, "NFS would refuse to lock {:?}", self.path);
+        let mut machine = self.disk.begin(Kind::Read, || format!("lock {:?}", self.path))?;
+        let taken = machine.locked.get(&self.file).is_none_or(|sharers| *sharers > 0 && !exclusive);
+        if taken {
+            *machine.locked.entry(self.file).or_default() += usize::from(!exclusive);
+        }
         *self.locks.lock() |= taken;
         Ok(taken)
     }
@@ -295,8 +315,10 @@ impl Drop for SimFile {
     fn drop(&mut self) {
         let mut machine = self.disk.machine();
         machine.open_files -= 1;
-        if *self.locks.lock() {
-            machine.locked.remove(&self.file);
+        if *self.locks.lock()
+            && let Some(sharers @ 2..) = machine.locked.remove(&self.file)
+        {
+            machine.locked.insert(self.file, sharers - 1);
         }
     }
 }

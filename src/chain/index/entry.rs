@@ -1,5 +1,7 @@
 //! What the index knows of one block.
 
+use std::cmp::Reverse;
+
 use crate::protocol::{BlockId, Header, Limits, Work};
 use crate::store::{BlockKey, HeaderRow, Location, Status};
 
@@ -23,6 +25,9 @@ pub enum Class {
     Failed,
     Marked,
 }
+
+/// Orders side blocks by class and work. Of equal ones, that whose frame comes first is greatest.
+pub(super) type Rank = (Class, Work, Reverse<Option<Location>>, BlockKey);
 
 #[derive(Debug, Clone)]
 pub struct Entry {
@@ -75,8 +80,8 @@ impl Entry {
         }
     }
 
-    pub(super) fn rank(&self, block: BlockKey) -> Option<(Class, Work, BlockKey)> {
-        (!self.canonical).then(|| (self.class(), self.work, block))
+    pub(super) fn rank(&self, block: BlockKey) -> Option<Rank> {
+        (!self.canonical).then(|| (self.class(), self.work, Reverse(self.location), block))
     }
 
     /// An ancestor up to a stride below, if one is known.

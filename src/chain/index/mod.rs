@@ -6,8 +6,10 @@
 mod entry;
 mod walk;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use entry::Rank;
 pub use entry::{Bar, Class, Entry};
 
 use crate::error::{Result, StorageError};
@@ -19,7 +21,11 @@ pub struct Index {
     pub tip: BlockKey,
     pub settled: BlockKey,
     /// The side blocks of each class, by work.
-    side: BTreeSet<(Class, Work, BlockKey)>,
+    side: BTreeSet<Rank>,
+    /// The blocks of every height that has several, by parent.
+    rivals: BTreeSet<(BlockKey, BlockKey)>,
+    /// Counts every change.
+    version: u64,
     /// The blocks with nothing on top of them.
     leaves: BTreeSet<BlockKey>,
     marks: BTreeSet<BlockId>,
@@ -35,8 +41,12 @@ pub fn level(height: u64) -> std::ops::RangeInclusive<BlockKey> {
 impl Index {
     /// An empty index. Its first entry must be `settled`.
     pub fn new(settled: BlockKey, tip: BlockKey, marks: BTreeSet<BlockId>) -> Self {
-        let (entries, side, leaves, waiting) = Default::default();
-        Self { entries, tip, settled, side, leaves, marks, waiting }
+        let (entries, side, rivals, leaves, waiting) = Default::default();
+        Self { entries, tip, settled, side, rivals, version: 0, leaves, marks, waiting }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     pub fn len(&self) -> usize {
@@ -57,7 +67,7 @@ impl Index {
         &self.marks
     }
 
-    pub fn leaves(&self) -> impl DoubleEndedIterator<Item = &BlockKey> {
+    pub fn leaves(&self) -> impl DoubleEndedIterator<Item = &BlockKey> + ExactSizeIterator {
         self.leaves.iter()
     }
 
@@ -76,9 +86,9 @@ impl Index {
 
     /// The side blocks of a class, heaviest first.
     pub fn side(&self, class: Class) -> impl Iterator<Item = (Work, BlockKey)> {
-        let span = (class, Work::default(), BlockKey::default())
-            ..=(class, Work::MAX, *level(u64::MAX).end());
-        self.side.range(span).rev().map(|&(_, work, block)| (work, block))
+        let span = (class, Work::default(), Reverse(None), BlockKey::default())
+            ..=(class, Work::MAX, Reverse(None), *level(u64::MAX).end());
+        self.side.range(span).rev().map(|&(_, work, _, block)| (work, block))
     }
 
     /// Adds a block whose parent is here or settled.
@@ -87,7 +97,12 @@ impl Index {
         entry.link(self.get(&parent));
         entry.inherit(self.get(&parent), self.marks.contains(&block.id));
         self.side.extend(entry.rank(block));
+        let other = self.between(block.height, block.height).next();
+        if let Some(other) = other.map(|(other, entry)| (entry.parent(), *other)) {
+            self.rivals.extend([other, (parent, block)]);
+        }
         self.entries.insert(block, Box::new(entry));
+        self.version += 1;
         self.leaves.remove(&parent);
         // A block that is held again after settling has its children here already.
         if self.children(&block).next().is_none() {
@@ -103,6 +118,8 @@ impl Index {
         }
         self.leaves.remove(block);
         let parent = entry.parent();
+        self.rivals.remove(&(parent, *block));
+        self.version += 1;
         if self.entries.contains_key(&parent) && self.children(&parent).next().is_none() {
             self.leaves.insert(parent);
         }
@@ -124,6 +141,7 @@ impl Index {
     /// True if what its children inherit from the entry has changed.
     fn refresh(&mut self, block: &BlockKey, change: impl FnOnce(&mut Entry)) -> bool {
         let Some(mut entry) = self.entries.remove(block) else { return false };
+        self.version += 1;
         let before = (entry.bar, entry.complete);
         if let Some(rank) = entry.rank(*block) {
             self.side.remove(&rank);

@@ -1,14 +1,18 @@
 //! Walking the index, up and down.
 
-use super::{Class, Entry, Index};
+use super::{Class, Entry, Index, level};
 use crate::store::BlockKey;
 
 impl Index {
     pub fn children(&self, block: &BlockKey) -> impl Iterator<Item = BlockKey> + use<'_> {
-        let (height, id) = (block.height.saturating_add(1), block.id);
-        self.between(height, height)
-            .filter(move |(_, entry)| entry.header.parent == id)
-            .map(|(child, _)| *child)
+        let (height, parent) = (block.height.saturating_add(1), *block);
+        let mut above = self.between(height, height);
+        let alone =
+            above.next().filter(|(_, entry)| entry.parent() == parent && above.next().is_none());
+        let alone = alone.map(|(child, _)| *child);
+        let (first, last) = level(height).into_inner();
+        let rivals = self.rivals.range((parent, first)..=(parent, last)).map(|(_, child)| *child);
+        alone.into_iter().chain(rivals.filter(move |_| alone.is_none()))
     }
 
     /// `block` and all above it that `follow` accepts on the way. Parents come first.
@@ -61,6 +65,7 @@ impl Index {
 
     /// The canonical block at a height from the settled one to the tip's.
     pub fn canonical(&self, height: u64) -> Option<BlockKey> {
-        self.between(height, height).find(|(_, entry)| entry.canonical).map(|(block, _)| *block)
+        Some(self.ancestor(self.tip, height))
+            .filter(|block| block.height == height && self.get(block).is_some())
     }
 }

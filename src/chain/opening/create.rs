@@ -1,6 +1,5 @@
 //! A new chain: the genesis frame, and then the database that refers to it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::chain::Setup;
@@ -11,9 +10,12 @@ use crate::error::{Result, StorageError};
 use crate::execute::Effects;
 use crate::protocol::{Block, EMPTY_BLOCK_BYTES, encode};
 use crate::store::{
-    Append, BLOCKS_DIR, BlockWriter, FRAME_OVERHEAD_BYTES, SEGMENT_HEADER_BYTES, SegmentHeader,
-    Store, segment_name, segment_numbers,
+    Append, BLOCKS_DIR, BlockWriter, FRAME_OVERHEAD_BYTES, Marks, SEGMENT_HEADER_BYTES,
+    SegmentHeader, Store, segment_name, segment_numbers,
 };
+
+/// The length of a first segment that has only the genesis frame.
+pub const GENESIS_END: u64 = SEGMENT_HEADER_BYTES + FRAME_OVERHEAD_BYTES + EMPTY_BLOCK_BYTES;
 
 /// Creates the block files and the database, unless the database is there. It comes last, so
 /// creation starts over for as long as the block files hold no more than genesis.
@@ -25,27 +27,38 @@ pub fn create(setup: &Setup) -> Result<()> {
         // Before the database is opened, which writes to it.
         let first = dir.open(segment_name(0), Mode::Read)?;
         SegmentHeader::check(&first, &chain_id)?;
-        past_genesis |=
-            first.length()? > SEGMENT_HEADER_BYTES + FRAME_OVERHEAD_BYTES + EMPTY_BLOCK_BYTES;
+        past_genesis |= first.length()? > GENESIS_END;
     }
     let database = &setup.settings.store.file;
-    if dir.exists(database)? {
+    // An empty file is how a mount or a link is made ready for a database.
+    if dir.length(database)? > 0 {
         return Ok(());
     }
     if past_genesis {
-        return Err(StorageError::Damaged(format!("{} is missing", dir.path(database).display())));
+        let problem = if dir.exists(database)? { "empty" } else { "missing" };
+        return Err(StorageError::Damaged(format!(
+            "{} is {problem}",
+            dir.path(database).display()
+        )));
     }
-    let (genesis, effects) = genesis_block(setup)?;
-    dir.create_dir(BLOCKS_DIR)?;
-    let frame = Append { id: genesis.header.id(), bytes: Arc::new(encode(&genesis)) };
-    BlockWriter::begin(dir.clone(), chain_id, setup.settings.segment_bytes, 0)?.append(&[frame])?;
+    create_first_segment(setup)?;
     if !dir.exists(MARKS_FILE)? {
-        write_marks(dir, &BTreeSet::new())?;
+        write_marks(dir, &Marks::default())?;
     }
-    Store::create(dir, &setup.settings.store, genesis.header, setup.network.genesis.limits, effects)
+    create_database(setup)
 }
 
-/// Creates a second database beside block files that exist.
+/// Writes the genesis frame, in place of any first segment.
+pub fn create_first_segment(setup: &Setup) -> Result<()> {
+    let (dir, (genesis, _)) = (&setup.dir, genesis_block(setup)?);
+    dir.create_dir(BLOCKS_DIR)?;
+    let frame = Append { id: genesis.header.id(), bytes: Arc::new(encode(&genesis)) };
+    let writer =
+        BlockWriter::begin(dir.clone(), setup.network.chain_id, setup.settings.segment_bytes, 0)?;
+    writer.append(&[frame]).map(drop)
+}
+
+/// Creates a database beside block files that exist.
 pub fn create_database(setup: &Setup) -> Result<()> {
     let (genesis, effects) = genesis_block(setup)?;
     Store::create(

@@ -58,7 +58,12 @@ impl Chain {
             expecting_frames: false,
             stepped: false,
             recovery: Default::default(),
-            alarms: Default::default(),
+            room: Default::default(),
+            strays: vec![],
+            failure_logged: false,
+            listed_tips: None,
+            refused: Default::default(),
+            unreadable_side: vec![],
             withheld: Default::default(),
         })
     }
@@ -78,8 +83,7 @@ fn load_canonical(setup: &Setup, view: &View) -> Result<Index> {
     );
     check!(settled_height <= tip.height, "the settled height, {settled_height}, is above the tip");
 
-    let mut index =
-        Index::new(view.canonical_at(settled_height)?, tip, view.marks()?.into_iter().collect());
+    let mut index = Index::new(view.canonical_at(settled_height)?, tip, view.marks()?.ids);
     let mut below: Option<(BlockKey, Work)> = None;
     for height in settled_height..=tip.height {
         let block = view.canonical_at(height)?;

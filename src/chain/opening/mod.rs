@@ -8,15 +8,17 @@ mod recover;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use create::create;
 pub(super) use create::create_database;
+pub use create::{GENESIS_END, create, create_first_segment};
 use serde::{Deserialize, Serialize};
 
 use super::replay::{self, Replay};
 use super::{Chain, Setup, pace};
 use crate::disk::Site;
-use crate::error::Result;
-use crate::store::{BlockReader, BlockWriter, Mend, Reason, Store, Tail};
+use crate::error::{Result, StorageError};
+use crate::store::{
+    BlockReader, BlockWriter, Inspected, Mend, Reason, Store, Tail, describe_stray,
+};
 
 /// Opening connects for this long, which is more than a crash can leave to do again. A longer
 /// backlog is connected while the node serves.
@@ -60,19 +62,27 @@ impl Chain {
         let deadline = dir.uptime() + CONNECT_TIME;
         // A killed node may have renamed a file, and not lived to sync that.
         dir.sync_dir(".", Site::OpeningDirectory)?;
+        let database = dir.resolve(&setup.settings.store.file);
+        if database != setup.settings.store.file && dir.exists(&setup.settings.store.file)? {
+            dir.sync_parent(&database, Site::OpeningDirectory)?;
+        }
         create(&setup)?;
-        let mut store = Store::open(
-            &dir,
-            &setup.settings.store,
-            &chain_id,
-            Arc::new(BlockReader::new(dir.clone())),
-        )?;
+
+        // Whatever can be refused is refused before anything is opened for writing.
+        let (files, blocks) = (setup.block_files(), Arc::new(BlockReader::new(dir.clone())));
+        let mut inspected = Inspected::new(&dir, &setup.settings.store, &chain_id, blocks)?;
+        let cursor = inspected.cursor()?;
+        let (older, numbered) = (inspected.check_older(&files)?, files.list(Some(cursor.file))?);
+        let mut tail = Tail::open(&files, &numbered.segments, cursor)?;
+        let mut store = inspected.open()?;
         replay::remove_leftovers(&dir)?;
 
-        let mut tail = Tail::open(&dir, chain_id, store.metadata().cursor)?;
-        let (writer, mends) = tail.mend(setup.settings.segment_bytes)?;
         let mut recovery = Recovery::default();
-        for mend in mends {
+        older.problems.into_iter().for_each(|problem| recovery.repair(problem));
+        numbered.strays.iter().for_each(|file| log::warn!("{}", describe_stray(&dir, *file)));
+        older.mends.iter().try_for_each(|mend| mend.apply(&files))?;
+        let (writer, mends) = tail.mend()?;
+        for mend in older.mends.into_iter().chain(mends) {
             let outcome = match mend {
                 Mend::Header { .. } => "written again",
                 Mend::Truncate { bytes, .. } => {
@@ -85,7 +95,7 @@ impl Chain {
         }
         fills::run(&setup, &mut store, &mut recovery)?;
 
-        let mut chain = Self { recovery, ..Self::load(setup, store)? };
+        let mut chain = Self { recovery, strays: numbered.strays, ..Self::load(setup, store)? };
         chain.load_marks()?;
         chain.pace.step_time = pace::OPENING_STEP;
         let connecting = opening == Opening::Connect;
@@ -104,9 +114,13 @@ impl Chain {
         Ok((chain, writer))
     }
 
-    /// Builds the database that `setup` names from the block files, or carries on with one begun
+    /// Builds the database that `setup` names from these segments, or carries on with one begun
     /// before. It writes to no block file. `progress` gets the bytes of them passed, and in all.
-    pub fn rebuild(setup: Setup, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
+    pub fn rebuild(
+        setup: Setup,
+        segments: &[u32],
+        progress: &mut dyn FnMut(u64, u64),
+    ) -> Result<Self> {
         let (dir, chain_id) = (setup.dir.clone(), setup.network.chain_id);
         replay::remove_leftovers(&dir)?;
         if !dir.exists(&setup.settings.store.file)? {
@@ -118,9 +132,11 @@ impl Chain {
             &chain_id,
             Arc::new(BlockReader::new(dir.clone())),
         )?;
-        let mut tail = Tail::open(&dir, chain_id, store.metadata().cursor)?;
+        let mut tail = Tail::open(&setup.block_files(), segments, store.metadata().cursor)?;
         let mut chain = Self::load(setup, store)?;
         chain.load_marks()?;
+        // A new database has no marks yet, which is no repair.
+        chain.recovery = Recovery::default();
         let mut step = |chain: &mut Self, tail: &Tail| {
             let (passed, total) = tail.progress();
             progress(passed, total);
@@ -138,6 +154,9 @@ impl Chain {
     pub fn step_or_replay(&mut self) -> Result<bool> {
         self.setup.vm.check_stop()?;
         let stepped = self.step(&|| false)?;
+        if self.is_blocked() {
+            return Err(StorageError::NoRoom);
+        }
         let Some(job) = self.wanted_replay().filter(|_| !stepped) else { return Ok(stepped) };
         let rebuilt = Replay::run(&self.setup, self.reader().clone(), job)?;
         self.replay_ended(job, Ok(rebuilt));

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::chain::{Accepted, ByParent, Chain, Refusal, Source};
 use crate::error::{Result, StorageError};
-use crate::protocol::CheckedBlock;
+use crate::protocol::{CheckedBlock, check_clock};
 use crate::store::{Action, BlockKey, SyncedFrame, Tail};
 
 /// Takes a step, or declines to.
@@ -19,7 +19,11 @@ impl Chain {
         let (mut early, mut released, mut last) = (Early::default(), VecDeque::new(), None);
         while let Some((frame, bytes)) = self.next_frame(tail, &mut released)? {
             self.setup.vm.check_stop()?;
-            let Ok(block) = CheckedBlock::decode(bytes) else {
+            // A frame found by searching may be no frame of ours, so it is trusted as a peer's block is.
+            let is_trusted = |block: &CheckedBlock| {
+                !tail.has_searched() || check_clock(&block.header, self.setup.dir.time_ms()).is_ok()
+            };
+            let Some(block) = CheckedBlock::decode(bytes).ok().filter(is_trusted) else {
                 self.recovery.passed_over_frames += 1;
                 continue;
             };

@@ -54,11 +54,23 @@ fn chunk(bytes: &[u8], before: usize) -> Result<Option<(std::ops::Range<usize>, 
     else {
         return partial();
     };
+    // httparse also takes a line with no size, and a bare LF, where a proxy might see a line end.
+    let is_line = |line: &[u8]| {
+        line.strip_suffix(b"\r\n")
+            .is_some_and(|text| text.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control()))
+    };
+    let size_line = &framing[..start];
+    if !size_line[0].is_ascii_hexdigit() || !is_line(size_line) {
+        return Err(malformed());
+    }
     if size == 0 {
+        let lines = |end| framing[start..end].split_inclusive(|&byte| byte == b'\n');
         return match httparse::parse_headers(&framing[start..], &mut [httparse::EMPTY_HEADER; 8]) {
-            Ok(Complete((trailer, _))) => Ok(Some((start..start, start + trailer))),
+            Ok(Complete((trailer, _))) if lines(start + trailer).all(is_line) => {
+                Ok(Some((start..start, start + trailer)))
+            }
             Ok(Partial) => partial(),
-            Err(_) => Err(malformed()),
+            _ => Err(malformed()),
         };
     }
     let end = start + within_limit(size.saturating_add(before as u64))? - before;

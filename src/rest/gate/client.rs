@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::Shutdown;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mio::net::TcpStream;
@@ -9,10 +10,12 @@ use mio::net::TcpStream;
 use super::http::{self, Answer, Head, Manner};
 use super::{BODY_TIME, IDLE_TIME, LINGER_TIME, MAX_HEAD_BYTES, REQUEST_TIME, STALL_TIME};
 use crate::buffered::Buffered;
+use crate::rest::Hosts;
 use crate::rest::reply::Reply;
 
 pub(super) struct Client {
     pub stream: Buffered<TcpStream>,
+    hosts: Arc<Hosts>,
     stage: Stage,
     pub manner: Manner,
     /// The request for a worker, from when it is whole until it is answered.
@@ -53,9 +56,10 @@ pub(super) enum Next {
 }
 
 impl Client {
-    pub fn new(socket: TcpStream, now: Duration) -> Self {
+    pub fn new(socket: TcpStream, hosts: Arc<Hosts>, now: Duration) -> Self {
         Self {
             stream: Buffered::new(socket),
+            hosts,
             stage: Stage::Head,
             manner: Manner::default(),
             request: vec![],
@@ -77,7 +81,7 @@ impl Client {
         loop {
             let wrote = self.stream.flush()?;
             match &mut self.stage {
-                Stage::Head => match http::parse_request(&self.stream.input) {
+                Stage::Head => match http::parse_request(&self.stream.input, &self.hosts) {
                     Ok(Some(head)) => {
                         self.stream.input.drain(..head.length);
                         if head.expects_continue && self.stream.input.len() < head.body.limit() {

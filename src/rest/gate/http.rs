@@ -5,14 +5,15 @@ use std::io::Write;
 use super::MAX_HEAD_BYTES;
 use super::body::{Body, within_limit};
 use super::queue::Lane;
+use crate::rest::host::{Authority, Hosts};
 use crate::rest::reply::Reply;
 use crate::rest::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER};
 
 const MAX_HEADERS: usize = 100;
 
-/// The request headers that a worker looks at. It is given no others, so nothing that a client
+/// The request headers that a worker looks at, besides `Host`. It is given no others, so nothing that a client
 /// sends can change how tiny_http frames a message.
-const PASSED_ON: [&str; 3] = ["Content-Type", "Host", "Origin"];
+const PASSED_ON: [&str; 2] = ["Content-Type", "Origin"];
 
 /// A client's request head.
 pub(super) struct Head {
@@ -33,7 +34,7 @@ pub(super) struct Manner {
 }
 
 /// `None` until the head is whole.
-pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
+pub(super) fn parse_request(bytes: &[u8], hosts: &Hosts) -> Result<Option<Head>, Reply> {
     let too_large = || {
         Reply::error(
             431,
@@ -57,12 +58,15 @@ pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
     };
     let says =
         |name, word: &str| values(name).any(|value| value.to_ascii_lowercase().contains(word));
-    let lengths: Vec<_> = values("Content-Length").map(|value| value.trim().parse()).collect();
+    let is_version_1_1 = request.version == Some(1);
+    let lengths: Vec<_> = values("Content-Length").map(|value| length_in(&value)).collect();
     let codings: Vec<_> = values("Transfer-Encoding").collect();
     let body = match (&lengths[..], &codings[..]) {
         ([], []) => Body::Sized(0),
-        ([Ok(bytes)], []) => Body::Sized(within_limit(*bytes)?),
-        ([], [coding]) if coding.trim().eq_ignore_ascii_case("chunked") => Body::Chunked(0),
+        ([Some(bytes)], []) => Body::Sized(within_limit(*bytes)?),
+        ([], [coding]) if is_version_1_1 && coding.eq_ignore_ascii_case("chunked") => {
+            Body::Chunked(0)
+        }
         // A proxy in front might see the end of any other body elsewhere than we do.
         _ => return Err(Reply::error(400, "give one Content-Length, or only the chunked coding")),
     };
@@ -70,13 +74,39 @@ pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
     if !target.is_ascii() {
         return Err(Reply::error(400, "the path must be percent-encoded"));
     }
+    let named: Vec<_> = values("Host").collect();
+    let (target, host) = match &named[..] {
+        [host] if Authority::parse(host).is_some() => split_target(target, host)?,
+        [] if !is_version_1_1 => split_target(target, "")?,
+        _ => {
+            return Err(Reply::error(
+                400,
+                "give one Host, with a name or an address and perhaps a port",
+            ));
+        }
+    };
+    let authority = Authority::parse(host)
+        .ok_or_else(|| Reply::error(400, "the target's host is malformed"))?;
+    if !host.is_empty() && !hosts.admit(&authority, says("Connection", "keep-alive")) {
+        return Err(Reply::error(
+            403,
+            format!(
+                "this node listens on loopback, and {host} could be any web page's name; use its address, or add \
+             the name to rest_hosts in config.json"
+            ),
+        ));
+    }
     let manner = Manner {
-        lane: Lane::of(method, target),
+        lane: Lane::of(method, &target),
         head_only: method == "HEAD",
-        keep_alive: request.version == Some(1) && !says("Connection", "close"),
+        keep_alive: is_version_1_1 && !says("Connection", "close"),
     };
     let mut forward = vec![];
-    _ = write!(forward, "{} {target} HTTP/1.1\r\n", if manner.head_only { "GET" } else { method });
+    _ = write!(
+        forward,
+        "{} {target} HTTP/1.1\r\nHost: {host}\r\n",
+        if manner.head_only { "GET" } else { method }
+    );
     for name in PASSED_ON {
         if let Some(value) = values(name).next() {
             _ = write!(
@@ -91,8 +121,29 @@ pub(super) fn parse_request(bytes: &[u8]) -> Result<Option<Head>, Reply> {
         body,
         forward,
         manner,
-        expects_continue: request.version == Some(1) && says("Expect", "100-continue"),
+        expects_continue: is_version_1_1 && says("Expect", "100-continue"),
     }))
+}
+
+/// Digits alone: Rust's parser would also take a sign. A longer number than it can hold is too large.
+fn length_in(value: &str) -> Option<u64> {
+    (!value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()))
+        .then(|| value.parse().unwrap_or(u64::MAX))
+}
+
+/// A target's path and query, and its host. An absolute target has its own, which outweighs `Host`.
+fn split_target<'a>(target: &'a str, host: &'a str) -> Result<(String, &'a str), Reply> {
+    if target.starts_with('/') {
+        return Ok((target.into(), host));
+    }
+    let is_http =
+        |scheme: &str| ["http", "https"].iter().any(|known| scheme.eq_ignore_ascii_case(known));
+    let rest =
+        target.split_once("://").filter(|(scheme, _)| is_http(scheme)).map_or("", |(_, rest)| rest);
+    match rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())) {
+        ("", _) => Err(Reply::error(400, "the target must be a path, or an http URL")),
+        (host, path) => Ok((format!("/{}", path.strip_prefix('/').unwrap_or(path)), host)),
+    }
 }
 
 /// A worker's whole reply.

@@ -18,16 +18,14 @@ use http::Answer;
 use mio::net::{TcpListener, UnixStream};
 use mio::{Events, Interest, Poll, Token, Waker};
 use queue::{Lane, Queue};
-use rustix::process::{Resource, getrlimit};
 
+use super::Hosts;
 use crate::api::Api;
 use crate::buffered::Buffered;
 use crate::socket::SocketPath;
 use crate::store::BlockKey;
 
-const MAX_CONNECTIONS: u64 = 4_096;
-/// Descriptors that are left for the block files, the database and peers.
-const RESERVED_DESCRIPTORS: u64 = 768;
+const BACKLOG: i32 = 4_096;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
 /// Over all connections. Past it, the one that holds the most is closed.
@@ -71,6 +69,7 @@ struct Job {
 
 pub struct Gate<'a> {
     api: &'a Api,
+    hosts: Arc<Hosts>,
     poll: Poll,
     listener: TcpListener,
     workers: Vec<Worker>,
@@ -89,13 +88,15 @@ impl<'a> Gate<'a> {
         listener: std::net::TcpListener,
         server: &SocketPath,
         workers: usize,
+        max_clients: usize,
+        hosts: Hosts,
         api: &'a Api,
     ) -> io::Result<Self> {
         let poll = Poll::new()?;
         listener.set_nonblocking(true)?;
         // Connections inherit it.
         rustix::net::sockopt::set_socket_send_buffer_size(&listener, SEND_BUFFER_BYTES)?;
-        rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
+        rustix::net::listen(&listener, BACKLOG)?;
         let mut listener = TcpListener::from_std(listener);
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
         let connect = |index| {
@@ -105,9 +106,10 @@ impl<'a> Gate<'a> {
             poll.registry().register(&mut socket, Token(index), BOTH)?;
             Ok(Worker { stream: Buffered::new(socket), job: None })
         };
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+
         Ok(Self {
             api,
+            hosts: Arc::new(hosts),
             next_token: workers,
             workers: (0..workers).map(connect).collect::<io::Result<_>>()?,
             poll,
@@ -116,8 +118,7 @@ impl<'a> Gate<'a> {
             queue: Queue::default(),
             parked: BTreeSet::new(),
             tip: api.shared.chain.get().metadata.tip,
-            max_clients: descriptors.saturating_sub(RESERVED_DESCRIPTORS).clamp(32, MAX_CONNECTIONS)
-                as usize,
+            max_clients,
             buffered_bytes: 0,
         })
     }
@@ -180,7 +181,7 @@ impl<'a> Gate<'a> {
                 .and(self.poll.registry().register(&mut socket, token, BOTH))
                 .is_ok()
             {
-                self.clients.insert(token, Client::new(socket, self.now()));
+                self.clients.insert(token, Client::new(socket, self.hosts.clone(), self.now()));
                 // Its request may be here already, and then the rest of a burst cannot push it out.
                 self.drive(token, Client::advance);
             }

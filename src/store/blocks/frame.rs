@@ -74,13 +74,16 @@ pub fn segment_name(number: u32) -> String {
     format!("{BLOCKS_DIR}/{number:08}.dat")
 }
 
-/// The segments present, in order.
+/// The number of a file that is named as a segment is.
+pub fn segment_number(name: &str) -> Option<u32> {
+    let number = name.strip_suffix(".dat")?.parse().ok()?;
+    (name == format!("{number:08}.dat")).then_some(number)
+}
+
+/// The numbered files present, in order.
 pub fn segment_numbers(dir: &Dir) -> Result<Vec<u32>> {
-    let number = |name: String| {
-        let number = name.strip_suffix(".dat")?.parse().ok()?;
-        (name == format!("{number:08}.dat")).then_some(number)
-    };
-    let mut numbers: Vec<u32> = dir.list(BLOCKS_DIR)?.into_iter().filter_map(number).collect();
+    let mut numbers: Vec<u32> =
+        dir.list(BLOCKS_DIR)?.iter().filter_map(|name| segment_number(name)).collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
@@ -109,9 +112,14 @@ impl SegmentHeader {
     pub fn read(file: &Handle, chain_id: &ChainId) -> Result<Self> {
         let mut found = vec![0; file.length()?.min(SEGMENT_HEADER_BYTES) as usize];
         file.read_at(0, &mut found)?;
+        Ok(Self::of(&found, chain_id))
+    }
+
+    /// `found` is a file's first 40 bytes, or all of a shorter one.
+    pub fn of(found: &[u8], chain_id: &ChainId) -> Self {
         let ours = segment_header(chain_id);
         let written = found.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-        Ok(if found == ours {
+        if found == ours {
             Self::Ours
         } else if ours.starts_with(&found[..written]) {
             Self::Lost
@@ -119,7 +127,7 @@ impl SegmentHeader {
             Self::OtherChain(ChainId(other))
         } else {
             Self::Foreign
-        })
+        }
     }
 
     /// Reads the header of one of the node's segments, and refuses one that was never this chain's.
@@ -132,8 +140,8 @@ impl SegmentHeader {
             header => return Ok(header),
         };
         Err(StorageError::Refused(format!(
-            "{} {problem}; nothing was changed. Put back the files that belong together, or use \
-             another data directory",
+            "{} {problem}; nothing was changed. Put back the files that belong together. If this one \
+             alone is wrong, move it out of blocks/",
             file.path().display()
         )))
     }

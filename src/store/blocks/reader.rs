@@ -1,12 +1,12 @@
 //! Reading frames by position, from any thread.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lru::LruCache;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::frame::{Location, segment_name};
 use super::scan::read_frame;
@@ -19,6 +19,7 @@ use crate::store::rows::BlockKey;
 pub const SLICE_BYTES: usize = 256 << 10;
 
 const READ_HANDLES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const FILES_NAMED: usize = 8;
 const CACHE_BLOCKS: usize = 4_096;
 const CACHE_BYTES: usize = 64 << 20;
 
@@ -27,7 +28,69 @@ pub struct BlockReader {
     dir: Dir,
     handles: Mutex<LruCache<u32, Arc<Handle>>>,
     cache: Mutex<Cache>,
-    unreadable: Mutex<BTreeSet<BlockKey>>,
+    unreadable: Mutex<Unreadable>,
+}
+
+/// The stored blocks whose frames were found damaged, and that have not been supplied again.
+#[derive(Default)]
+pub struct Unreadable {
+    /// Each one's segment.
+    blocks: BTreeMap<BlockKey, u32>,
+    /// How many each segment has.
+    files: BTreeMap<u32, u64>,
+    /// Those that the chain has yet to hear of.
+    news: Vec<BlockKey>,
+}
+
+impl Unreadable {
+    /// False if it was known.
+    pub(in crate::store) fn insert(&mut self, block: BlockKey, file: u32) -> bool {
+        let is_new = !self.contains(&block);
+        if is_new {
+            self.blocks.insert(block, file);
+            *self.files.entry(file).or_default() += 1;
+            self.news.push(block);
+        }
+        is_new
+    }
+
+    fn remove(&mut self, block: &BlockKey) {
+        if let Some(file) = self.blocks.remove(block) {
+            self.files.entry(file).and_modify(|count| *count -= 1);
+            self.files.retain(|_, count| *count > 0);
+        }
+    }
+
+    pub fn contains(&self, block: &BlockKey) -> bool {
+        self.blocks.contains_key(block)
+    }
+
+    /// Lowest first.
+    pub fn blocks(&self) -> impl ExactSizeIterator<Item = BlockKey> {
+        self.blocks.keys().copied()
+    }
+
+    pub fn take_news(&mut self) -> Vec<BlockKey> {
+        std::mem::take(&mut self.news)
+    }
+
+    /// A block has left the canonical chain, which is news if it is unreadable.
+    pub fn renew(&mut self, block: BlockKey) {
+        self.news.extend(self.blocks.contains_key(&block).then_some(block));
+    }
+
+    /// For the operator, if there is any.
+    pub fn warning(&self) -> Option<String> {
+        let first = self.blocks().next()?;
+        let others = match self.blocks.len() - 1 {
+            0 => String::new(),
+            others => format!(" like {others} more"),
+        };
+        let files: Vec<_> =
+            self.files.keys().take(FILES_NAMED).copied().map(segment_name).collect();
+        let block = format!("{first},{others} in {},", files.join(", "));
+        Some(StorageError::Unreadable { block }.to_string())
+    }
 }
 
 struct Cache {
@@ -112,6 +175,24 @@ impl BlockReader {
     /// Reads a block from its file, past the cache. A missing file, a short one and a wrong
     /// checksum give `None`. Any other failure may pass, so it says nothing about the frame.
     pub fn read_back(&self, block: &BlockKey, location: &Location) -> Result<Option<Vec<u8>>> {
+        let bytes = self.read(block, location)?;
+        if bytes.is_none() && self.unreadable.lock().insert(*block, location.file) {
+            let path = self.dir.path(segment_name(location.file));
+            log::warn!(
+                "{block} no longer reads back from {} at offset {}",
+                path.display(),
+                location.offset
+            );
+        }
+        Ok(bytes)
+    }
+
+    /// Whether a block reads back. It notes nothing.
+    pub(in crate::store) fn is_sound(&self, block: &BlockKey, location: &Location) -> Result<bool> {
+        Ok(self.read(block, location)?.is_some())
+    }
+
+    fn read(&self, block: &BlockKey, location: &Location) -> Result<Option<Vec<u8>>> {
         let frame = self
             .handle(location.file)
             .and_then(|file| read_frame(&file, location.offset, location.length));
@@ -124,21 +205,12 @@ impl BlockReader {
             frame => frame?,
         };
         let id = |bytes: &Vec<u8>| Some(hash(Domain::Block, bytes.get(..HEADER_BYTES)?).0);
-        let bytes = bytes.filter(|bytes| id(bytes) == Some(block.id.0));
-        if bytes.is_none() && self.unreadable.lock().insert(*block) {
-            let path = self.dir.path(segment_name(location.file));
-            log::warn!(
-                "{block} no longer reads back from {} at offset {}",
-                path.display(),
-                location.offset
-            );
-        }
-        Ok(bytes)
+        Ok(bytes.filter(|bytes| id(bytes) == Some(block.id.0)))
     }
 
-    /// The blocks whose frames were found damaged since the start, and not supplied again.
-    pub fn unreadable(&self) -> Vec<BlockKey> {
-        self.unreadable.lock().iter().copied().collect()
+    /// No frame can be read while this is held.
+    pub fn unreadable(&self) -> MutexGuard<'_, Unreadable> {
+        self.unreadable.lock()
     }
 
     /// The block has a good frame again, or is no longer stored.

@@ -1,12 +1,23 @@
 //! Finding the frames of a file that no index describes: a segment's tail, or an import.
+//!
+//! A block can hold any bytes, frames included, so the scan does not look inside a damaged frame if
+//! it can tell where that ends: by its length, or else by its block's own encoding. Only with both
+//! gone does it search. Whatever a file holds, the time taken is linear in its length.
 
-use super::frame::FRAME_OVERHEAD_BYTES;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use borsh::BorshDeserialize;
+
+use super::frame::{FRAME_OVERHEAD_BYTES, SEGMENT_BYTES, SEGMENT_HEADER_BYTES, segment_header};
 use crate::disk::Handle;
-use crate::error::Result;
-use crate::protocol::{ChainId, Domain, EMPTY_BLOCK_BYTES, hash, hasher};
+use crate::error::{Result, StorageError};
+use crate::protocol::{Block, ChainId, Domain, EMPTY_BLOCK_BYTES, hash, hasher};
 
 /// How much is read at a time. No more is allocated on the word of a length alone.
 const WINDOW_BYTES: u64 = 1 << 20;
+const LENGTH_BYTES: u64 = 8;
 /// Where a frame has its ChainId: after the length and the protocol number.
 const CHAIN_ID_OFFSET: u64 = 10;
 
@@ -29,10 +40,16 @@ pub enum Found {
 pub struct Scan {
     file: Handle,
     chain_id: ChainId,
+    stop: Arc<AtomicBool>,
     length: u64,
     offset: u64,
     window: Vec<u8>,
     window_offset: u64,
+    /// Damage has been met, so a length may be a lie that is costly to check.
+    wary: bool,
+    /// How far blocks have been decoded in vain. Those bytes are not tried again.
+    tried_to: u64,
+    searched: bool,
 }
 
 /// The block in the frame at `offset`, unless the frame has another length or a wrong checksum.
@@ -47,27 +64,40 @@ pub fn read_frame(file: &Handle, offset: u64, length: u64) -> Result<Option<Vec<
     Ok(Some(frame))
 }
 
-fn block_in(frame: &[u8]) -> Option<&[u8]> {
+/// The block in these bytes, if they are exactly one good frame.
+pub fn block_in(frame: &[u8]) -> Option<&[u8]> {
     let (length, rest) = frame.split_first_chunk()?;
     let (block, checksum) = rest.split_last_chunk()?;
     let whole = u64::from_le_bytes(*length) == block.len() as u64;
     (whole && hash(Domain::NodeBlock, block).0 == *checksum).then_some(block)
 }
 
+fn frame_end(offset: u64, length: u64) -> u64 {
+    offset.saturating_add(length).saturating_add(FRAME_OVERHEAD_BYTES)
+}
+
 impl Scan {
-    pub fn new(file: Handle, chain_id: ChainId, offset: u64) -> Result<Self> {
+    /// Setting `stop` interrupts it.
+    pub fn new(
+        file: Handle,
+        chain_id: ChainId,
+        offset: u64,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let (window, window_offset, wary, tried_to, searched) = Default::default();
+        let length = file.length()?;
         Ok(Self {
-            length: file.length()?,
             file,
             chain_id,
+            stop,
+            length,
             offset,
-            window: vec![],
-            window_offset: 0,
+            window,
+            window_offset,
+            wary,
+            tried_to,
+            searched,
         })
-    }
-
-    pub fn file(&self) -> &Handle {
-        &self.file
     }
 
     /// How far the scan has come.
@@ -75,18 +105,40 @@ impl Scan {
         self.offset
     }
 
+    /// Whether it had to search. The frames after that could, at worst, be bytes of a lost block.
+    pub fn has_searched(&self) -> bool {
+        self.searched
+    }
+
     pub fn read_next(&mut self) -> Result<Option<Found>> {
         let offset = self.offset;
         if offset >= self.length {
             return Ok(None);
         }
-        if let Some(block) = self.frame_at(offset)? {
-            self.offset += block.len() as u64 + FRAME_OVERHEAD_BYTES;
+        if let Some(length) = self.good_length(offset)? {
+            let block = match length <= WINDOW_BYTES {
+                true => self.bytes(offset + LENGTH_BYTES, length)?.into(),
+                false => {
+                    let mut block = vec![0; length as usize];
+                    self.file.read_at(offset + LENGTH_BYTES, &mut block)?;
+                    block
+                }
+            };
+            self.offset = frame_end(offset, length);
             return Ok(Some(Found::Frame { offset, block }));
         }
-        let good = self.good_frame_after(offset)?;
-        self.offset = good.unwrap_or(self.length);
-        Ok(Some(Found::Damage { offset, length: self.offset - offset, tail: good.is_none() }))
+        self.wary = true;
+        loop {
+            let next = match self.end_of_damaged(self.offset)? {
+                Some(end) => end,
+                None => self.search(self.offset)?,
+            };
+            self.offset = next.min(self.length);
+            let tail = self.offset == self.length;
+            if tail || self.good_length(self.offset)?.is_some() {
+                return Ok(Some(Found::Damage { offset, length: self.offset - offset, tail }));
+            }
+        }
     }
 
     /// Up to `length` bytes at `offset`: fewer at the end of the file or past a window.
@@ -97,6 +149,9 @@ impl Scan {
         if offset < self.window_offset
             || offset + length > self.window_offset + self.window.len() as u64
         {
+            if self.stop.load(Ordering::Relaxed) {
+                return Err(StorageError::Interrupted);
+            }
             self.window.resize(available as usize, 0);
             self.window_offset = offset;
             self.file.read_at(offset, &mut self.window)?;
@@ -104,43 +159,116 @@ impl Scan {
         Ok(&self.window[(offset - self.window_offset) as usize..][..length as usize])
     }
 
-    fn frame_at(&mut self, offset: u64) -> Result<Option<Vec<u8>>> {
-        let Some(&length) = self.bytes(offset, 8)?.first_chunk() else { return Ok(None) };
-        let length = u64::from_le_bytes(length);
-        let room = (self.length - offset).saturating_sub(FRAME_OVERHEAD_BYTES);
-        if !(EMPTY_BLOCK_BYTES..=room).contains(&length) {
-            return Ok(None);
-        }
-        if length + FRAME_OVERHEAD_BYTES <= WINDOW_BYTES {
-            return Ok(block_in(self.bytes(offset, length + FRAME_OVERHEAD_BYTES)?).map(Vec::from));
-        }
-        let mut checksum = hasher(Domain::NodeBlock);
-        while checksum.count() < length {
-            let done = checksum.count();
-            checksum.update(self.bytes(offset + 8 + done, length - done)?);
-        }
-        match self.bytes(offset + 8 + length, 32)? == checksum.finalize().as_bytes() {
-            true => read_frame(&self.file, offset, length),
-            false => Ok(None),
-        }
+    /// The length that the frame at `offset` states, if a block can have it.
+    fn stated_length(&mut self, offset: u64) -> Result<Option<u64>> {
+        let length =
+            self.bytes(offset, LENGTH_BYTES)?.first_chunk().copied().map(u64::from_le_bytes);
+        Ok(length.filter(|length| *length >= EMPTY_BLOCK_BYTES))
     }
 
-    /// A damaged length hides where the next frame is, but every frame has the ChainId.
-    fn good_frame_after(&mut self, damaged: u64) -> Result<Option<u64>> {
-        let needle = self.chain_id.0;
-        let mut from = damaged + CHAIN_ID_OFFSET + 1;
-        while from + (needle.len() as u64) < self.length {
-            let bytes = self.bytes(from, 1 << 16)?;
+    /// The same, if the ChainId is in its place too.
+    fn length_in_head(&mut self, offset: u64) -> Result<Option<u64>> {
+        let (length, ours) = (self.stated_length(offset)?, self.chain_id.0);
+        let has_chain_id = self.bytes(offset + CHAIN_ID_OFFSET, 32)? == ours;
+        Ok(length.filter(|_| has_chain_id))
+    }
+
+    /// The same, if the frame is good.
+    fn good_length(&mut self, offset: u64) -> Result<Option<u64>> {
+        let stated = self.stated_length(offset)?;
+        let Some(length) = stated.filter(|length| frame_end(offset, *length) <= self.length) else {
+            return Ok(None);
+        };
+        let worth_hashing = !self.wary || self.decode(offset, length)? == Ok(length);
+        Ok((worth_hashing && self.has_checksum(offset, length)?).then_some(length))
+    }
+
+    fn has_checksum(&mut self, offset: u64, length: u64) -> Result<bool> {
+        let (start, mut checksum) = (offset + LENGTH_BYTES, hasher(Domain::NodeBlock));
+        // A frame that fits in a window is read once.
+        self.bytes(offset, length + FRAME_OVERHEAD_BYTES)?;
+        while checksum.count() < length {
+            let done = checksum.count();
+            checksum.update(self.bytes(start + done, length - done)?);
+        }
+        Ok(self.bytes(start + length, 32)? == checksum.finalize().as_bytes())
+    }
+
+    /// The length of the block in the frame at `offset` by its own encoding, which may take up to
+    /// `most` bytes; or else how many were read in vain.
+    fn decode(&mut self, offset: u64, most: u64) -> Result<Result<u64, u64>> {
+        let start = offset + LENGTH_BYTES;
+        let mut rest = Rest { scan: self, at: start, end: start + most, failure: None };
+        let decoded = Block::deserialize_reader(&mut rest).is_ok();
+        let length = rest.at - start;
+        rest.failure.map_or(Ok(if decoded { Ok(length) } else { Err(length) }), Err)
+    }
+
+    /// Where a damaged frame ends, which is past the end of the file if it is torn.
+    fn end_of_damaged(&mut self, offset: u64) -> Result<Option<u64>> {
+        // As where files were joined with `cat`.
+        if segment_header(&self.chain_id) == self.bytes(offset, SEGMENT_HEADER_BYTES)? {
+            return Ok(Some(offset + SEGMENT_HEADER_BYTES));
+        }
+        if offset >= self.tried_to {
+            let (stated, decoded) =
+                (self.stated_length(offset)?, self.decode(offset, SEGMENT_BYTES)?);
+            if let Ok(length) = decoded {
+                let end = frame_end(offset, length);
+                if stated == Some(length)
+                    || (end <= self.length && self.has_checksum(offset, length)?)
+                {
+                    return Ok(Some(end));
+                }
+            }
+            self.tried_to = offset + decoded.unwrap_or_else(|read| read);
+        }
+        Ok(self.length_in_head(offset)?.map(|length| frame_end(offset, length)))
+    }
+
+    /// Where the next true frame begins, or else the end of the file. Every frame has the ChainId,
+    /// and true ones follow each other. After those in a block comes the rest of that block.
+    fn search(&mut self, lost: u64) -> Result<u64> {
+        let (needle, mut from) = (self.chain_id.0, lost + 1);
+        while from + CHAIN_ID_OFFSET + (needle.len() as u64) < self.length {
+            let bytes = self.bytes(from + CHAIN_ID_OFFSET, 1 << 16)?;
             let Some(index) = memchr::memmem::find(bytes, &needle) else {
                 from += (bytes.len() + 1 - needle.len()) as u64;
                 continue;
             };
-            let candidate = from + index as u64 - CHAIN_ID_OFFSET;
-            if self.frame_at(candidate)?.is_some() {
-                return Ok(Some(candidate));
+            let (first, mut end) = (from + index as u64, from + index as u64);
+            while let Some(length) = self.good_length(end)? {
+                end = frame_end(end, length);
             }
-            from += index as u64 + 1;
+            let next = self.length_in_head(end)?.map(|length| frame_end(end, length));
+            if end > first && (end == self.length || next.is_some()) {
+                self.searched = true;
+                return Ok(first);
+            }
+            from = next.filter(|next| *next <= self.length).unwrap_or(end + 1);
         }
-        Ok(None)
+        Ok(self.length)
+    }
+}
+
+/// A span of the file, for the decoder.
+struct Rest<'a> {
+    scan: &'a mut Scan,
+    at: u64,
+    end: u64,
+    /// A read that failed says nothing about the frame.
+    failure: Option<StorageError>,
+}
+
+impl io::Read for Rest<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let wanted = (out.len() as u64).min(self.end - self.at).min(1 << 16);
+        let bytes = self.scan.bytes(self.at, wanted).unwrap_or_else(|error| {
+            self.failure = Some(error);
+            &[]
+        });
+        out[..bytes.len()].copy_from_slice(bytes);
+        self.at += bytes.len() as u64;
+        Ok(bytes.len())
     }
 }

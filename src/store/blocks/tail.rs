@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt;
 
+use super::files::BlockFiles;
 use super::frame::{
     BLOCKS_DIR, Cursor, Location, SEGMENT_HEADER_BYTES, SegmentHeader, SyncedFrame, segment_header,
-    segment_name, segment_numbers,
+    segment_name,
 };
 use super::scan::{Found, Scan};
 use super::writer::BlockWriter;
-use crate::disk::{Dir, Mode, Note, Op, Site};
+use crate::disk::{Mode, Note, Op, Site};
 use crate::error::{Result, StorageError};
-use crate::protocol::ChainId;
 
 /// Damage that a [`Tail`] came across.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,6 +22,26 @@ pub enum Mend {
     Truncate { at: Cursor, bytes: u64 },
     /// Good frames follow, so the damage stays where it is.
     Skip { at: Cursor, bytes: u64 },
+}
+
+impl Mend {
+    pub fn apply(&self, BlockFiles { dir, chain_id, .. }: &BlockFiles) -> Result<()> {
+        let segment = match *self {
+            Self::Header { file } => {
+                let segment = dir.open(segment_name(file), Mode::Write)?;
+                segment.write_at(0, &segment_header(chain_id))?;
+                segment
+            }
+            Self::Truncate { at, .. } => {
+                let segment = dir.open(segment_name(at.file), Mode::Write)?;
+                segment.set_length(at.offset)?;
+                segment.note(Op::Truncate, |note| Note { offset: Some(at.offset), ..note });
+                segment
+            }
+            Self::Skip { .. } => return Ok(()),
+        };
+        segment.sync(Site::Mended)
+    }
 }
 
 impl fmt::Display for Mend {
@@ -38,8 +58,7 @@ impl fmt::Display for Mend {
 
 /// Reads every frame from a cursor to the end of the last segment. It writes only in `mend`.
 pub struct Tail {
-    dir: Dir,
-    chain_id: ChainId,
+    files: BlockFiles,
     unread: VecDeque<Cursor>,
     scan: Option<(u32, Scan)>,
     last_file: u32,
@@ -49,17 +68,15 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// Checks and syncs the segments from `cursor` on, before any frame of theirs is read.
-    pub fn open(dir: &Dir, chain_id: ChainId, cursor: Cursor) -> Result<Self> {
-        let mut files = segment_numbers(dir)?;
-        files.retain(|&file| file >= cursor.file);
+    /// Checks and syncs those of `segments` from `cursor` on, before any frame of theirs is read.
+    pub fn open(files: &BlockFiles, segments: &[u32], cursor: Cursor) -> Result<Self> {
+        let (dir, chain_id) = (&files.dir, files.chain_id);
         let (mut unread, mut mends, mut total_bytes) = (VecDeque::new(), vec![], 0);
         let mut cursor_file_bytes = 0;
-        for &file in &files {
+        for &file in segments.iter().filter(|&&file| file >= cursor.file) {
             let segment = dir.open(segment_name(file), Mode::Read)?;
             // A kill leaves frames that only the page cache has.
-            segment.sync(Site::OpeningSegment)?;
-            segment.drop_cache()?;
+            segment.sync_and_drop_cache(Site::OpeningSegment)?;
             if SegmentHeader::check(&segment, &chain_id)? == SegmentHeader::Lost {
                 mends.push(Mend::Header { file });
             }
@@ -73,17 +90,17 @@ impl Tail {
         }
         if cursor_file_bytes < cursor.offset {
             return Err(StorageError::Refused(format!(
-                "{} has {cursor_file_bytes} bytes, but chain.redb has indexed it up to {}. Put back \
-                 the whole file, or run `ting reindex` to go on from the blocks that are left",
+                "{} has {cursor_file_bytes} bytes, but chain.redb has indexed it up to {}. If its \
+                 disk is not mounted, mount it. Otherwise put back the whole file, or run `ting reindex \
+                 --discard` to go on from the blocks that are left",
                 dir.path(segment_name(cursor.file)).display(),
                 cursor.offset
             )));
         }
         dir.sync_dir(BLOCKS_DIR, Site::OpeningBlocks)?;
-        let last_file = files.last().copied().unwrap_or(cursor.file);
+        let last_file = segments.last().copied().unwrap_or(cursor.file);
         Ok(Self {
-            dir: dir.clone(),
-            chain_id,
+            files: files.clone(),
             unread,
             scan: None,
             last_file,
@@ -104,8 +121,7 @@ impl Tail {
         loop {
             let Some((file, scan)) = &mut self.scan else {
                 let Some(start) = self.unread.pop_front() else { return Ok(None) };
-                let segment = self.dir.open(segment_name(start.file), Mode::Read)?;
-                self.scan = Some((start.file, Scan::new(segment, self.chain_id, start.offset)?));
+                self.scan = Some((start.file, self.files.scan(start.file, start.offset)?));
                 continue;
             };
             let file = *file;
@@ -130,37 +146,24 @@ impl Tail {
         }
     }
 
+    /// Whether the last frame was found by searching past damage.
+    pub fn has_searched(&self) -> bool {
+        self.scan.as_ref().is_some_and(|(_, scan)| scan.has_searched())
+    }
+
     /// The damage found so far.
     pub fn damage(&self) -> &[Mend] {
         &self.mends
     }
 
     /// Reads to the end, mends what can be, durably, and opens the last segment for appending.
-    /// The frames are then still to be read.
-    pub fn mend(&self, segment_bytes: u64) -> Result<(BlockWriter, Vec<Mend>)> {
-        let (dir, unread, mends) = (self.dir.clone(), self.unread.clone(), self.mends.clone());
-        let mut ahead = Self { dir, unread, mends, scan: None, ..*self };
+    /// The frames are then still to be read. A read that fails leaves every file as it is.
+    pub fn mend(&self) -> Result<(BlockWriter, Vec<Mend>)> {
+        let (files, unread, mends) = (self.files.clone(), self.unread.clone(), self.mends.clone());
+        let mut ahead = Self { files, unread, mends, scan: None, ..*self };
         while ahead.next_frame()?.is_some() {}
-        for mend in &ahead.mends {
-            let segment = match *mend {
-                Mend::Header { file } => {
-                    let segment = self.dir.open(segment_name(file), Mode::Write)?;
-                    segment.write_at(0, &segment_header(&self.chain_id))?;
-                    segment
-                }
-                Mend::Truncate { at, .. } => {
-                    let segment = self.dir.open(segment_name(at.file), Mode::Write)?;
-                    segment.set_length(at.offset)?;
-                    segment.note(Op::Truncate, |note| Note { offset: Some(at.offset), ..note });
-                    segment
-                }
-                Mend::Skip { .. } => continue,
-            };
-            segment.sync(Site::Mended)?;
-        }
-        Ok((
-            BlockWriter::resume(ahead.dir, self.chain_id, segment_bytes, self.last_file)?,
-            ahead.mends,
-        ))
+        ahead.mends.iter().try_for_each(|mend| mend.apply(&self.files))?;
+        let BlockFiles { dir, chain_id, segment_bytes, .. } = ahead.files;
+        Ok((BlockWriter::resume(dir, chain_id, segment_bytes, self.last_file)?, ahead.mends))
     }
 }

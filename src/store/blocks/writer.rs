@@ -66,6 +66,7 @@ impl BlockWriter {
             if !fits && self.end.offset > SEGMENT_HEADER_BYTES {
                 self.write(&mut unwritten)?;
                 self.segment.sync(Site::FullSegment)?;
+                self.set_aside(segment_name(self.end.file + 1))?;
                 self = Self::begin(self.dir, self.chain_id, self.segment_bytes, self.end.file + 1)?;
             }
             let location = Location { file: self.end.file, offset: self.end.offset, length };
@@ -79,6 +80,19 @@ impl BlockWriter {
         self.write(&mut unwritten)?;
         self.segment.sync(Site::Frames)?;
         Ok((self, locations.into_iter().map(SyncedFrame).collect()))
+    }
+
+    /// Makes way for a segment, if a stray file has its name.
+    fn set_aside(&self, name: String) -> Result<()> {
+        let mut free = name.clone();
+        while self.dir.exists(&free)? {
+            free += ".stray";
+        }
+        if free == name {
+            return Ok(());
+        }
+        log::warn!("{name} is in the way of the next block file, and becomes {free}");
+        self.dir.rename(name, free)
     }
 
     /// Writes neighbouring frames in one call.

@@ -7,26 +7,37 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::error::{Result, StorageError};
 
+/// Whose code a thread is running.
+#[derive(Clone, Copy, PartialEq)]
+enum Running {
+    Ours,
+    Redb,
+    /// A panic of redb's is on its way to [`guard`].
+    Unwinding,
+}
+
 thread_local! {
-    /// Inside [`guard`], whether a panic is unwinding toward it.
-    static UNWINDING: Cell<Option<bool>> = const { Cell::new(None) };
+    static RUNNING: Cell<Running> = const { Cell::new(Running::Ours) };
 }
 
 /// Keeps the panics that become errors off standard error. If redb panics again while it unwinds,
 /// Rust would abort: `give_up` gets the damage to report instead, and must not return.
 pub fn set_panic_hook(give_up: fn(StorageError) -> !) {
     let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| match UNWINDING.get() {
-        None => report(panic),
-        Some(false) => UNWINDING.set(Some(true)),
-        Some(true) => give_up(unusable_page(panic.payload())),
+    std::panic::set_hook(Box::new(move |panic| match RUNNING.get() {
+        Running::Ours => report(panic),
+        Running::Redb => RUNNING.set(Running::Unwinding),
+        Running::Unwinding => give_up(unusable_page(panic.payload())),
     }));
 }
 
-fn unusable_page(panic: &(dyn Any + Send)) -> StorageError {
+fn text(panic: &(dyn Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given");
-    StorageError::Damaged(format!("chain.redb has a page that cannot be used ({text})"))
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given")
+}
+
+fn unusable_page(panic: &(dyn Any + Send)) -> StorageError {
+    StorageError::Damaged(format!("chain.redb has a page that cannot be used ({})", text(panic)))
 }
 
 /// An error inside [`guard`]: redb's, or one of ours from a callback.
@@ -42,8 +53,18 @@ impl<E: Into<redb::Error>> From<E> for Fault {
             },
             error @ (redb::Error::PreviousIo
             | redb::Error::DatabaseClosed
+            | redb::Error::LockPoisoned(_)
+            | redb::Error::TransactionPoisoned
             | redb::Error::ValueTooLarge(_)) => StorageError::Database(error.to_string()),
-            error => damaged(&error),
+            error @ (redb::Error::Corrupted(_)
+            | redb::Error::UpgradeRequired(_)
+            | redb::Error::UnorderedKey
+            | redb::Error::TableDoesNotExist(_)
+            | redb::Error::TableTypeMismatch(_)
+            | redb::Error::TableIsMultimap(_)
+            | redb::Error::TypeDefinitionChanged(_)) => damaged(&error),
+            // The rest say how redb was called, such as with one table open twice.
+            error => StorageError::Bug(error.to_string()),
         })
     }
 }
@@ -71,10 +92,23 @@ pub(super) fn ours<T>(result: Result<T>) -> Result<T, Fault> {
 
 /// Runs calls into redb. It checks no checksum on a read, and may panic on what it then finds.
 pub(super) fn guard<T>(calls: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
-    let outer = UNWINDING.replace(Some(false));
+    let outer = RUNNING.replace(Running::Redb);
     let result = catch_unwind(AssertUnwindSafe(calls));
-    UNWINDING.set(outer);
-    result.map_err(|panic| unusable_page(&*panic))?.map_err(|fault| fault.0)
+    let blame = |panic: Box<dyn Any + Send>| match RUNNING.get() {
+        Running::Ours => StorageError::Bug(text(&*panic).into()),
+        Running::Redb | Running::Unwinding => unusable_page(&*panic),
+    };
+    let result = result.map_err(blame);
+    RUNNING.set(outer);
+    result?.map_err(|fault| fault.0)
+}
+
+/// Runs code of ours inside [`guard`]. A panic in it says nothing about the disk.
+pub(super) fn callback<T>(ours: impl FnOnce() -> T) -> T {
+    let outer = RUNNING.replace(Running::Ours);
+    let result = ours();
+    RUNNING.set(outer);
+    result
 }
 
 /// One of redb's objects. After a panic has poisoned a lock, even dropping one can panic.
@@ -105,5 +139,16 @@ impl<T> Drop for Guarded<T> {
             drop(self.0.take());
             Ok(())
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_that_is_open_twice_is_our_fault_and_no_damage() {
+        let error = redb::Error::TableAlreadyOpen("records".into(), std::panic::Location::caller());
+        assert!(matches!(Fault::from(error).0, StorageError::Bug(_)));
     }
 }

@@ -1,25 +1,28 @@
 //! The only code that touches redb. Above it there are tables of bytes.
 
-mod backend;
 mod fault;
 mod file;
 mod read;
+mod room;
 mod table;
 mod write;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-pub(super) use backend::Backend;
 pub use fault::set_panic_hook;
 use fault::{Guarded, guard};
-use file::DatabaseFile;
+pub use file::WrittenPages;
 pub(super) use file::read_in_clusters;
+use file::{Backend, DatabaseFile};
 pub(super) use read::{Flow, Read, Snapshot};
 use redb::{Database, ReadableDatabase, TableHandle};
+use room::Room;
+pub(super) use room::Spare;
 pub use table::{Table, TableSize};
 pub(super) use write::{Tables, Transaction};
 
+use crate::disk::Handle;
 use crate::error::{Result, StorageError};
 use crate::parallel;
 
@@ -27,8 +30,8 @@ use crate::parallel;
 pub(super) struct Engine(Guarded<Database>, Arc<DatabaseFile>);
 
 impl Engine {
-    /// Opens the database in `backend`, or makes one if that is empty.
-    pub fn open(backend: Backend, cache_bytes: usize, check_pages: bool) -> Result<Self> {
+    /// Opens the database in `file`, or makes one if that is empty.
+    pub fn open(file: Handle, cache_bytes: usize, check_pages: bool) -> Result<Self> {
         let mut builder = Database::builder();
         builder.set_cache_size(cache_bytes).set_check_integrity_on_open(check_pages);
         if !check_pages {
@@ -37,7 +40,8 @@ impl Engine {
                 log::warn!("scanning the whole database to repair it: {percent:.0}%");
             });
         }
-        let file = backend.file.clone();
+        let file = DatabaseFile::new(file);
+        let backend = Backend(file.clone());
         guard(|| Ok(Self(Guarded::new(builder.create_with_backend(backend)?), file)))
     }
 
@@ -47,12 +51,15 @@ impl Engine {
     }
 
     /// The one place where a write transaction begins.
-    pub fn begin(&self) -> Result<Transaction> {
+    pub fn begin(&self, spare: Option<Spare>) -> Result<Transaction> {
         guard(|| {
             let mut transaction = self.0.get()?.begin_write()?;
             // One forced commit without this would mean a scan of the whole file after a crash.
             transaction.set_quick_repair(true);
-            Ok(Transaction(Guarded::new(transaction)))
+            Ok(Transaction {
+                inner: Guarded::new(transaction),
+                room: Room::new(self.1.clone(), spare),
+            })
         })
     }
 
@@ -74,10 +81,16 @@ impl Engine {
 
     /// Replaces "an earlier operation failed" by that failure, whichever thread met it.
     pub fn with_cause(&self, error: StorageError) -> StorageError {
-        match self.1.first_failure.lock().take_if(|_| matches!(error, StorageError::Database(_))) {
-            Some(cause) => fault::of_file(cause),
-            None => error,
-        }
+        self.failure().filter(|_| matches!(error, StorageError::Database(_))).unwrap_or(error)
+    }
+
+    /// The failure of the file after which redb takes no more transactions.
+    pub fn failure(&self) -> Option<StorageError> {
+        self.1.failure().map(fault::of_file)
+    }
+
+    pub fn track_writes(&self) -> Arc<WrittenPages> {
+        self.1.track_writes()
     }
 
     /// Those of our tables that the database lacks.
@@ -90,9 +103,12 @@ impl Engine {
         })
     }
 
-    /// Packs the pages and gives the free ones back to the file system, in durable commits.
-    pub fn compact(&mut self) -> Result<()> {
-        guard(|| Ok(self.0.get_mut()?.compact(redb::CompactionMode::Maximum).map(drop)?))
+    /// Gives the free pages back to the file system, in durable commits. `pack` also fills the
+    /// others, which takes room for a copy of them.
+    pub fn compact(&mut self, pack: bool) -> Result<()> {
+        let mode =
+            if pack { redb::CompactionMode::Maximum } else { redb::CompactionMode::Balanced };
+        guard(|| Ok(self.0.get_mut()?.compact(mode).map(drop)?))
     }
 
     /// Closes the database, which makes its last commit durable.

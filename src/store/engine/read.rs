@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
 
-use super::fault::{Fault, Guarded, guard, ours};
+use super::fault::{Fault, Guarded, callback, guard, ours};
 use super::table::{Bytes, Table, TableSize};
 use crate::error::Result;
 
@@ -37,7 +37,9 @@ pub(super) fn get<T>(
     key: &[u8],
     decode: impl FnOnce(&[u8]) -> Result<T>,
 ) -> Result<Option<T>, Fault> {
-    ours(table.get(key)?.map(|value| decode(value.value())).transpose())
+    let row = table.get(key)?;
+    let value = row.as_ref().map(|row| row.value());
+    ours(callback(|| value.map(decode)).transpose())
 }
 
 pub(super) fn scan(
@@ -48,7 +50,8 @@ pub(super) fn scan(
 ) -> Result<(), Fault> {
     for row in table.range(from.max(prefix)..)? {
         let (key, value) = row?;
-        if !key.value().starts_with(prefix) || ours(visit(key.value(), value.value()))?.is_break() {
+        let (key, value) = (key.value(), value.value());
+        if !key.starts_with(prefix) || ours(callback(|| visit(key, value)))?.is_break() {
             break;
         }
     }

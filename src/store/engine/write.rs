@@ -5,42 +5,52 @@ use std::ops::Bound;
 
 use redb::{Durability, WriteTransaction};
 
-use super::fault::{Fault, Guarded, guard};
+use super::fault::{Fault, Guarded, callback, guard, ours};
 use super::read::{self, Flow, Read};
+use super::room::Room;
 use super::table::{Bytes, Table};
 use crate::error::Result;
 
 /// Longer than any key, so that it closes a range.
 const PAST_ALL_KEYS: [u8; 128] = [0xff; 128];
 
-pub struct Transaction(pub(super) Guarded<WriteTransaction>);
+pub struct Transaction {
+    pub(super) inner: Guarded<WriteTransaction>,
+    pub(super) room: Room,
+}
 
 impl Transaction {
     /// Access to the tables. Several may exist, on several threads, if no two use one table.
     pub fn tables(&self) -> Tables<'_> {
-        Tables { open: Default::default(), transaction: &self.0 }
+        Tables { open: Default::default(), transaction: &self.inner, room: &self.room }
+    }
+
+    /// Fails unless a commit now would leave the reserve free.
+    pub fn check_room(&self) -> Result<()> {
+        self.room.check()
     }
 
     /// A forced commit returns once it, and every commit before it, is on stable storage.
     pub fn commit(mut self, forced: bool) -> Result<()> {
         guard(|| {
-            self.0.get_mut()?.set_durability(if forced {
+            self.inner.get_mut()?.set_durability(if forced {
                 Durability::Immediate
             } else {
                 Durability::None
             })?;
-            Ok(self.0.take()?.commit()?)
+            Ok(self.inner.take()?.commit()?)
         })
     }
 
     pub fn abort(self) -> Result<()> {
-        guard(|| Ok(self.0.take()?.abort()?))
+        guard(|| Ok(self.inner.take()?.abort()?))
     }
 }
 
 pub struct Tables<'t> {
     open: [OnceCell<Guarded<redb::Table<'t, Bytes, Bytes>>>; Table::ALL.len()],
     transaction: &'t Guarded<WriteTransaction>,
+    room: &'t Room,
 }
 
 impl<'t> Tables<'t> {
@@ -60,6 +70,7 @@ impl<'t> Tables<'t> {
         table: Table,
         change: impl FnOnce(&mut redb::Table<'t, Bytes, Bytes>) -> Result<T, Fault>,
     ) -> Result<T> {
+        self.room.check_now_and_then()?;
         guard(|| {
             self.table(table)?;
             change(
@@ -89,7 +100,8 @@ impl<'t> Tables<'t> {
                 Some(value) => table.insert(key, value)?,
                 None => table.remove(key)?,
             };
-            Ok(previous(old.as_ref().map(|old| old.value())))
+            let old = old.as_ref().map(|old| old.value());
+            Ok(callback(|| previous(old)))
         })
     }
 
@@ -108,12 +120,14 @@ impl<'t> Tables<'t> {
         table: Table,
         rows: impl IntoIterator<Item = (K, V)>,
     ) -> Result<()> {
-        let mut rows = rows.into_iter().peekable();
+        let (mut rows, room) = (rows.into_iter(), self.room);
+        let mut rows = std::iter::from_fn(|| callback(|| rows.next())).peekable();
         if rows.peek().is_none() {
             return Ok(());
         }
         self.change(table, |table| {
             while let Some((key, value)) = rows.next() {
+                ours(room.check_now_and_then())?;
                 // A row that was there already is no sign of a gap after it.
                 if table.insert(key.as_ref(), value.as_ref())?.is_some() || rows.peek().is_none() {
                     continue;
@@ -122,6 +136,7 @@ impl<'t> Tables<'t> {
                 let fence = cursor.peek_next()?.map(|(next, _)| next.value().to_vec());
                 let fence = fence.as_deref().unwrap_or(&PAST_ALL_KEYS);
                 while let Some((key, value)) = rows.next_if(|(key, _)| key.as_ref() < fence) {
+                    ours(room.check_now_and_then())?;
                     cursor.insert_before(key.as_ref(), value.as_ref())?;
                 }
                 cursor.close()?;
@@ -139,7 +154,7 @@ impl<'t> Tables<'t> {
 
     /// Reads the whole table, and removes the rows whose keys `unwanted` picks.
     pub fn remove_where(&mut self, table: Table, unwanted: impl Fn(&[u8]) -> bool) -> Result<()> {
-        self.change(table, |table| Ok(table.retain(|key, _| !unwanted(key))?))
+        self.change(table, |table| Ok(table.retain(|key, _| !callback(|| unwanted(key)))?))
     }
 }
 

@@ -12,7 +12,7 @@ use borsh::BorshSerialize;
 use super::blocks::Cursor;
 use super::commit::Store;
 use super::engine::{Table, Tables, Transaction};
-use super::rows::{BlockKey, Metadata, STATE_KEY, seal};
+use super::rows::{BlockKey, MARKS_SERIAL_KEY, Metadata, STATE_KEY, seal};
 use super::step::{Action, Signal, Step, Unusable};
 use super::view::sealed;
 use crate::error::Result;
@@ -85,8 +85,10 @@ pub(super) fn step(
 
     if let Some(marks) = &step.marks {
         tables.remove_span(Table::OperatorMarks, &[], &[])?;
-        marks.iter().try_for_each(|id| put(&mut tables, Table::OperatorMarks, &id.0, &()))?;
+        marks.ids.iter().try_for_each(|id| put(&mut tables, Table::OperatorMarks, &id.0, &()))?;
+        put(&mut tables, Table::Metadata, MARKS_SERIAL_KEY, &marks.serial)?;
     }
+    store.segment_ends.write(&mut tables)?;
     put(&mut tables, Table::Metadata, STATE_KEY, &metadata)?;
     drop(tables);
     let helped = store.options.helpers > 0 && step.frames.len() >= FRAMES_WORTH_A_HELPER;

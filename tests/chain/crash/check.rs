@@ -10,6 +10,7 @@ use ting::store::Status;
 
 use super::workloads::{BACKUP, Promises, Workload};
 use crate::forge::Forge;
+use crate::image::File;
 use crate::model::naive::Model;
 use crate::rig::{self, Rig};
 use crate::sim_disk::SimDisk;
@@ -40,7 +41,16 @@ pub fn recover(work: &mut Workload<'_>) -> Result<(), Loss> {
             .map_err(|error| format!("reindex: {error}"))?;
         work.promise(|promises| promises.reindexing = false);
     }
-    let mut rig = work.open().map_err(|error| format!("it does not open: {error}"))?;
+    let opened = work.open().or_else(|error| {
+        // A block file that cannot be read is the one thing that needs the operator.
+        let message = error.to_string();
+        if !(message.contains("/blocks/") && message.contains("mount")) {
+            return Err(error);
+        }
+        work.disk.machine().image.files.iter_mut().for_each(File::remount);
+        work.open()
+    });
+    let mut rig = opened.map_err(|error| format!("it does not open: {error}"))?;
     rig.rest().map_err(|error| format!("it stops: {error}"))?;
     check_node(work.forge, &rig, &promises)?;
 
@@ -48,6 +58,7 @@ pub fn recover(work: &mut Workload<'_>) -> Result<(), Loss> {
     work.send(&mut rig, &next).map_err(|error| format!("it stores no more: {error}"))?;
     demand!(rig.tip() == next[0], "a new block is not connected");
     rig.close().map_err(|error| format!("it does not close: {error}"))?;
+    work.disk.machine().image.files.iter_mut().for_each(File::remount);
     verify(Setup {
         dir: rig::setup(work.forge, &SimDisk::new(work.disk.image()), &work.settings).dir,
         ..setup
@@ -67,7 +78,7 @@ fn verify(setup: Setup) -> Result<(), Loss> {
 
 fn check_node(forge: &Forge, rig: &Rig, promises: &Promises) -> Result<(), Loss> {
     let view = rig.view();
-    let marks: BTreeSet<_> = view.marks().map_err(|error| error.to_string())?.into_iter().collect();
+    let marks: BTreeSet<_> = view.marks().map_err(|error| error.to_string())?.ids;
     demand!(
         marks == promises.marks || Some(&marks) == promises.next_marks.as_ref(),
         "the marks are {marks:?}"
@@ -115,7 +126,7 @@ fn check_backup(work: &Workload<'_>, promises: &Promises) -> Result<(), Loss> {
     let disk = SimDisk::new(work.disk.image());
     let mut setup = rig::setup(work.forge, &disk, &work.settings);
     setup.dir = setup.dir.at(BACKUP);
-    if !setup.dir.exists(".").unwrap() {
+    if !setup.dir.exists(GENESIS_FILE).unwrap() {
         demand!(!acknowledged, "the backup is gone");
         return Ok(());
     }

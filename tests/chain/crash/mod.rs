@@ -40,6 +40,7 @@ struct Explorer {
     settings: Settings,
     omit: Option<Site>,
     keeps_cache: bool,
+    syncs_only: bool,
     /// How many of a workload's moments are tried, and how many of each recovery's.
     moments: usize,
     inner_moments: usize,
@@ -56,6 +57,7 @@ impl Explorer {
             settings,
             omit: None,
             keeps_cache: false,
+            syncs_only: false,
             moments,
             inner_moments,
             counts: Counts::default(),
@@ -66,8 +68,9 @@ impl Explorer {
         let disk = SimDisk::new(image);
         disk.machine().moments = record.then(Vec::new);
         disk.machine().omit = self.omit;
+        disk.machine().seed = self.seed;
         disk.machine().keeps_cache = self.keeps_cache;
-        disk.machine().syncs_only = self.omit.is_some() || self.keeps_cache;
+        disk.machine().syncs_only = self.syncs_only || self.omit.is_some() || self.keeps_cache;
         let (settings, rng) = (self.settings.clone(), Rng::with_seed(self.seed));
         Workload {
             forge: &mut self.forge,
@@ -93,6 +96,7 @@ impl Explorer {
         let ended = script(&mut work);
         let (operations, failures) = {
             let machine = work.disk.machine();
+            assert_eq!(machine.retries, 0, "a write or a sync follows {fault:?}");
             (work.from..machine.operations, machine.failures)
         };
         let (moments, settings, sites) =
@@ -144,12 +148,17 @@ impl Explorer {
     }
 
     /// Fails operations, starts the node again on the same machine, and loses power later.
-    fn fail(&mut self, (name, script): (&str, Script)) -> Result<(), Loss> {
+    fn fail(&mut self, workload: (&str, Script)) -> Result<(), Loss> {
+        // The other half is among the operations that change something, which reads would crowd out.
+        self.fail_at(workload, self.moments / 2)
+    }
+
+    /// As `fail`, with `any` of the operations picked among all of them.
+    fn fail_at(&mut self, (name, script): (&str, Script), any: usize) -> Result<(), Loss> {
         let (_, moments, operations, _) = self.play(script, None);
-        // Half among the operations that change something, which reads would otherwise crowd out.
         let changes =
-            self.sample(moments.into_iter().map(|(at, ..)| at).collect(), self.moments.div_ceil(2));
-        let any = self.sample(operations.collect(), self.moments / 2);
+            self.sample(moments.into_iter().map(|(at, ..)| at).collect(), self.moments - any);
+        let any = self.sample(operations.collect(), any);
         for at in changes.into_iter().chain(any) {
             let fault = Fault { at, for_good: self.rng.bool(), no_space: self.rng.u8(..3) == 0 };
             let place = format!("{fault:?} in {name}, seed {}", self.seed);
@@ -245,7 +254,8 @@ fn leaving_out_any_sync_is_noticed() {
 
     let mut explorer = Explorer::new(0, 8, 0);
     WORKLOADS.into_iter().for_each(|workload| explorer.crash(workload).unwrap());
-    let tried: BTreeSet<_> = cases.iter().map(|(site, _)| *site).chain([Site::Mended]).collect();
+    let tried: BTreeSet<_> =
+        cases.iter().map(|(site, _)| *site).chain([Site::Mended, Site::OpeningDatabase]).collect();
     assert!(
         explorer.counts.sites.is_subset(&tried),
         "every sync that the node makes needs its case"
@@ -267,11 +277,8 @@ fn leaving_out_the_sync_of_a_mend_loses_the_mend() {
         let disk = SimDisk::new(image.clone());
         disk.machine().omit = omit;
         Rig::open(&forge, &disk, &rig::settings(), 0).unwrap();
-        (0..8).any(|seed| {
-            let restarted =
-                Rig::on(&forge, disk.image().lose_power(seed), &rig::settings()).unwrap();
-            restarted.closed().bytes(mended) != forge.segment(&blocks[..1])
-        })
+        (0..8)
+            .any(|seed| disk.image().lose_power(seed).bytes(mended) != forge.segment(&blocks[..1]))
     };
     assert_eq!([is_lost(None), is_lost(Some(Site::Mended))], [false, true]);
 }
@@ -281,6 +288,27 @@ fn trusting_the_page_cache_after_a_failed_sync_is_noticed() {
     let explorer = |seed| Explorer { keeps_cache: true, ..Explorer::new(seed, 60, 3) };
     let loss = (0..4).find_map(|seed| explorer(seed).fail(workload("mining")).err());
     println!("with the page cache kept: {}", loss.expect("a loss"));
+}
+
+/// After a failed sync the same step is taken again, and writes the same pages. Whatever the
+/// cache shows of them then, and whether or not they can be read, the disk must get them.
+#[test]
+fn a_step_that_is_repeated_after_a_failed_sync_reaches_the_disk() {
+    let loss = |omit| {
+        let explorer = |seed: u64| Explorer {
+            syncs_only: true,
+            omit,
+            ..Explorer::new(2 * seed, usize::MAX, 0)
+        };
+        (0..24).find_map(|seed| explorer(seed).fail_at(workload("spilling"), 0).err())
+    };
+    assert_eq!(loss(None), None);
+    println!("without OpeningDatabase: {}", loss(Some(Site::OpeningDatabase)).expect("a loss"));
+}
+
+#[test]
+fn a_write_that_fails_under_a_reader_is_not_retried() {
+    Explorer::new(0, usize::MAX, 0).fail_at(workload("reading"), 0).unwrap();
 }
 
 fn workload(name: &str) -> (&'static str, Script) {

@@ -7,16 +7,17 @@ use fastrand::Rng;
 use ting::chain::{Accepted, BlockRef, Settings, Source};
 use ting::config::GENESIS_FILE;
 use ting::disk::Mode;
-use ting::error::Result;
+use ting::error::{Result, StorageError};
 use ting::execute::dev_genesis;
 use ting::programs::kv::Op;
 use ting::protocol::{BlockId, Genesis};
 use ting::repair::{self, Backup};
-use ting::store::{Append, PART_BYTES, Reason};
+use ting::store::{Append, PART_BYTES, Reason, Table};
 
 use crate::forge::{Flaw, Forge, put};
 use crate::rig::{self, Rig};
 use crate::sim_disk::SimDisk;
+use crate::tamper::DATABASE;
 
 pub const BACKUP: &str = "/backup";
 
@@ -47,7 +48,7 @@ pub struct Workload<'a> {
 
 pub type Script = fn(&mut Workload<'_>) -> Result<()>;
 
-pub const WORKLOADS: [(&str, Script); 13] = [
+pub const WORKLOADS: [(&str, Script); 15] = [
     ("creation", creation),
     ("mining", mining),
     ("roll-over", roll_over),
@@ -58,6 +59,8 @@ pub const WORKLOADS: [(&str, Script); 13] = [
     ("pruning", pruning),
     ("marks", marks),
     ("parts", parts),
+    ("spilling", spilling),
+    ("reading", reading),
     ("backup", backup),
     ("reindex", reindex),
     ("compact", compact),
@@ -127,7 +130,8 @@ impl Workload<'_> {
     ) -> Result<()> {
         self.promise(|promises| promises.next_marks = Some(marks.iter().copied().collect()));
         let block = BlockRef::Id(block);
-        if invalid { rig.chain.invalidate(block) } else { rig.chain.reconsider(block) }?.unwrap();
+        if invalid { rig.chain.invalidate(block) } else { rig.chain.reconsider(block) }?
+            .map_err(|refusal| StorageError::Refused(refusal.to_string()))?;
         self.promise(|promises| promises.marks = promises.next_marks.take().unwrap());
         rig.rest()
     }
@@ -233,15 +237,61 @@ fn parts(work: &mut Workload<'_>) -> Result<()> {
     work.mark(&mut rig, written, true, &[written])
 }
 
+fn wide_block(work: &mut Workload<'_>, parent: BlockId) -> BlockId {
+    let puts: Vec<_> = (0..60u8).map(|key| put([key], [parent.0[0]; 1_500])).collect();
+    work.forge.child(parent, &puts)
+}
+
+/// A recovery, whose one large step the next recovery takes again, page for page.
+fn spilling(work: &mut Workload<'_>) -> Result<()> {
+    // The step counts as one that spills, though most of its pages are first written as it commits.
+    work.settings.store.cache_bytes = 1 << 20;
+    let (mut rig, blocks) = work.start(1)?;
+    let id = wide_block(work, blocks[0]);
+    rig.writer.take().unwrap().append(&[Append { id, bytes: Arc::new(work.forge.bytes(id)) }])?;
+    work.promise(|promises| _ = promises.blocks.insert(id));
+    // Both recoveries find the database killed, and with room for the step, so they pick the same pages.
+    let mut killed = work.disk.image();
+    drop(rig);
+    killed.edit(DATABASE, |bytes| bytes.resize(4 * bytes.len(), 0));
+    work.disk.machine().image = killed;
+    work.from = work.disk.machine().operations;
+    work.open().map(drop)
+}
+
+/// To make room in its cache, redb has a reader write the pages of unforced commits.
+fn reading(work: &mut Workload<'_>) -> Result<()> {
+    work.settings.store.cache_bytes = 512 << 10;
+    let (mut rig, blocks) = work.start(1)?;
+    let block = wide_block(work, blocks[0]);
+    work.send(&mut rig, &[block])?;
+    rig.ticking = false;
+    let blocks = work.extend(&mut rig, block, 1, 1)?;
+    work.from = work.disk.machine().operations;
+    let view = rig.chain.reader().view()?;
+    Table::ALL.into_iter().try_for_each(|table| view.size(table).map(drop))?;
+    drop(view);
+    work.extend(&mut rig, blocks[0], 1, 1)?;
+    rig.close().map(drop)
+}
+
 fn backup(work: &mut Workload<'_>) -> Result<()> {
     work.settings.segment_bytes = 1_500;
     let (mut rig, blocks) = work.start(4)?;
-    let mut backup = Backup::begin(&rig.setup.dir, BACKUP.as_ref())?;
+    // One that exists is filled in place.
+    let target = rig.setup.dir.at(BACKUP);
+    if work.rng.bool() {
+        target.create_dir(".")?;
+    }
+    let (mut backup, written) =
+        (Backup::begin(&rig.setup, &target)?, rig.chain.reader().track_writes());
+    backup.copy_database(&mut |_, _, _| ())?;
+    let blocks = work.extend(&mut rig, blocks[3], 1, 1)?;
     rig.chain.force(Reason::Backup)?;
     let cursor = rig.chain.metadata().cursor;
     work.promise(|promises| promises.backup = Some((promises.blocks.clone(), false)));
-    backup.copy_state(&mut |_, _, _| ())?;
-    work.extend(&mut rig, blocks[3], 1, 1)?;
+    backup.catch_up(written.take())?;
+    work.extend(&mut rig, blocks[0], 1, 1)?;
     backup.finish(cursor, &mut |_, _, _| ())?;
     work.promise(|promises| promises.backup.as_mut().unwrap().1 = true);
     Ok(())

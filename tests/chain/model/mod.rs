@@ -319,7 +319,7 @@ impl Run {
             self.rng.choice(&self.model.marks).copied().filter(|_| self.rng.bool()).unwrap_or(any);
         self.rig.chain.reconsider(BlockRef::Id(block)).unwrap().unwrap();
         // How long the node remembers a block that it did not store is its own business.
-        let marks: BTreeSet<_> = self.rig.view().marks().unwrap().into_iter().collect();
+        let marks: BTreeSet<_> = self.rig.view().marks().unwrap().ids;
         let (mut least, mut most, stored) =
             (self.model.clone(), self.model.clone(), &self.model.stored);
         let whole = |block| self.forge.lineage(block).all(|made| stored.contains(&made.key.id));
@@ -355,7 +355,7 @@ impl Run {
         self.seen.clear();
 
         let view = self.rig.view();
-        assert_eq!(view.marks().unwrap(), self.model.marks.iter().copied().collect::<Vec<_>>());
+        assert_eq!(view.marks().unwrap().ids, self.model.marks);
         if power_fails {
             // The commits that were lost took the tip with them, and any forgetting that they did.
             self.model.tip =

@@ -1,0 +1,92 @@
+//! Whether the node follows the chain. The status, the log, the metrics and `/readyz` all ask here.
+
+use std::sync::atomic::Ordering;
+
+use super::handle::Api;
+use crate::protocol::MAX_CLOCK_LEAD_MS;
+use crate::warning::{Cause, Warning};
+
+/// Three times the longest that a step aims to take.
+const STUCK_SECS: u64 = 120;
+
+impl Api {
+    pub fn warnings(&self) -> Vec<Warning> {
+        let damage = self.shared.damage.lock().clone();
+        let damage = damage.into_iter().chain(self.reader.blocks.unreadable().warning());
+        let mut warnings = self.shared.chain.get().warnings.clone();
+        warnings.extend(damage.map(|text| Cause::Damage.warning(text)));
+        warnings.extend(self.outside_warnings());
+        warnings
+    }
+
+    /// Those about the world around the chain. Unlike the others, no role logs them as it meets them.
+    pub fn outside_warnings(&self) -> Vec<Warning> {
+        let dir = &self.setup.dir;
+        let idle_secs =
+            dir.uptime().as_secs().saturating_sub(self.shared.chain_ran_at.load(Ordering::Relaxed));
+        let stuck = (idle_secs >= STUCK_SECS).then(|| {
+            Cause::Stuck.warning(format!(
+                "a step or a write has not ended for {idle_secs} s; see whether the disk hangs"
+            ))
+        });
+        let own = [
+            self.tip_ahead().map(|text| Cause::Clock.warning(text)),
+            stuck,
+            self.log_trouble().map(Into::into),
+        ];
+        own.into_iter().flatten().chain(self.shared.peers.listing.get().warnings.clone()).collect()
+    }
+
+    fn tip_ahead(&self) -> Option<String> {
+        let lead_ms = self.shared.chain.get().tip_time_ms.saturating_sub(self.setup.dir.time_ms());
+        (lead_ms > MAX_CLOCK_LEAD_MS).then(|| {
+            format!(
+                "the tip is dated {} s ahead of this machine's clock, so no new block is taken or mined. \
+                 Set the clock; if it is right, `ting invalidate` the first block that is dated too late",
+                lead_ms / 1000
+            )
+        })
+    }
+
+    /// The node can do without its durability log, so a low disk there stops nothing.
+    fn log_trouble(&self) -> Option<String> {
+        let (dir, reserve) = (&self.setup.dir, self.setup.settings.min_free_bytes);
+        let log = dir.log()?;
+        log.failure().or_else(|| {
+            let space = dir.at("").space(log.path()).ok().filter(|_| log.path().is_file())?;
+            let is_apart = dir.space(".").is_ok_and(|own| own.device != space.device);
+            (is_apart && space.free_bytes < reserve).then(|| {
+                format!(
+                    "low disk: {} MiB are free for {}",
+                    space.free_bytes >> 20,
+                    log.path().display()
+                )
+            })
+        })
+    }
+
+    /// Why a block mined now would begin a branch that no other node follows.
+    pub fn wrong_clock(&self) -> Option<String> {
+        let listing = self.shared.peers.listing.get();
+        let of_peers = listing
+            .warnings
+            .iter()
+            .find(|warning| listing.slow_clock && warning.cause == Some(Cause::Clock));
+        self.tip_ahead().or(of_peers.map(|warning| warning.text.clone()))
+    }
+
+    /// Whether the tip is within one block of the best header and, if peers are configured, one of
+    /// them has been heard from since the start.
+    pub fn is_caught_up(&self) -> bool {
+        let (unheard, chain) = (self.shared.peers.listing.get().unheard, self.shared.chain.get());
+        !unheard && !chain.behind && chain.replay.is_none()
+    }
+
+    /// Why the node is not ready, if it is not.
+    pub fn unready(&self) -> Option<String> {
+        let causes = self.warnings().into_iter().filter(|warning| warning.cause.is_some());
+        let behind = (!self.is_caught_up()).then(|| "the node is catching up".into());
+        let reasons: Vec<_> = causes.map(|warning| warning.text).chain(behind).collect();
+        (!reasons.is_empty()).then(|| reasons.join("; "))
+    }
+}

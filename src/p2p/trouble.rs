@@ -1,0 +1,75 @@
+//! What the peers show to be wrong: with the clock, the configured peers, or a missing block.
+
+use std::time::Duration;
+
+use super::{Machine, Peer};
+use crate::warning::{Cause, Warning};
+
+/// The next block counts as missing once nothing of it has come for this long.
+const MISSING_TIME: Duration = Duration::from_secs(10);
+
+/// A peer's block, sound but for being dated too far ahead of this machine's clock.
+#[derive(Clone, Copy)]
+pub(super) struct Early {
+    pub lead: Duration,
+    /// When the block will be taken.
+    pub until: Duration,
+}
+
+impl Machine {
+    /// What `sign` makes of a peer, if it holds for half of those that this node dialled. Anyone can
+    /// dial in, so with none of those it has to hold for every peer. True with it if they were dialled.
+    fn witnessed<T>(&self, sign: impl Fn(&Peer) -> Option<T>) -> Option<(T, bool)> {
+        let is_chosen =
+            |peer: &&Peer| peer.link.dialled.is_some() || self.book.is_configured(&peer.link);
+        let chosen = self.peers.values().filter(is_chosen).count();
+        let witnesses = self.peers.values().filter(|peer| chosen == 0 || is_chosen(peer));
+        let mut signs: Vec<_> = witnesses.filter_map(sign).collect();
+        let needed = if chosen == 0 { self.peers.len() } else { chosen.div_ceil(2) };
+        (signs.len() >= needed).then(|| signs.pop()).flatten().map(|sign| (sign, chosen > 0))
+    }
+
+    /// How far ahead the blocks are of peers that have more work, and whether those were dialled.
+    pub(super) fn clock_lag(&self) -> Option<(Duration, bool)> {
+        self.witnessed(|peer| {
+            let early = peer
+                .early
+                .filter(|early| self.now < early.until && peer.tip.work > self.chain.work);
+            early.map(|early| early.lead)
+        })
+    }
+
+    /// `all_lost` gives a configured peer and why it is not connected, if none is.
+    pub(super) fn warnings(&self, all_lost: Option<(&str, &str)>) -> Vec<Warning> {
+        let slow_clock = self.clock_lag().map(|(lead, _)| {
+            Cause::Clock.warning(format!(
+                "the peers' blocks are dated {} s ahead of this machine's clock, and are refused; set the clock",
+                lead.as_secs()
+            ))
+        });
+        let refusal = self.witnessed(|peer| {
+            peer.link
+                .refusal
+                .as_ref()
+                .filter(|_| {
+                    peer.refused_tip
+                        .is_some_and(|tip| tip == peer.tip.block && peer.tip.work < self.chain.work)
+                })
+                .cloned()
+        });
+        let refusal = refusal.map(|(refusal, _)| {
+            format!("peers do not follow this node, and say of {refusal}").into()
+        });
+        let lost = all_lost.map(|(address, reason)| {
+            Cause::Peers.warning(format!(
+                "no configured peer is connected, so this node may be behind or on a branch of its own ({address}: {reason})"
+            ))
+        });
+        let missing =
+            self.download.waits_for().filter(|(_, since)| self.now >= *since + MISSING_TIME);
+        let missing = missing.map(|(block, _)| {
+            Cause::MissingBlock.warning(format!("no peer supplies {block}, which comes next"))
+        });
+        [slow_clock, lost, missing, refusal].into_iter().flatten().collect()
+    }
+}
