@@ -30,6 +30,7 @@ mod mempool;
 mod money;
 mod offences;
 mod sockets;
+mod stuck;
 mod syncing;
 mod walkthrough;
 mod wire;
