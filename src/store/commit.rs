@@ -73,7 +73,6 @@ pub struct Forcing {
     pub unforced_commits: u64,
     /// How long the unforced steps took.
     pub unforced_work: Duration,
-
     /// Of the latest step.
     pub large_step: bool,
 }
@@ -159,7 +158,6 @@ impl Store {
         };
         let now = self.dir.uptime();
         self.forcing.unforced_work += now.saturating_sub(began);
-
         self.forcing.large_step =
             changes as u64 > LARGE_CHANGES.max(metadata.records / LARGE_SHARE);
         let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
@@ -181,7 +179,6 @@ impl Store {
                 forced_segment: indexed.file,
                 unforced_commits: 0,
                 unforced_work: Duration::ZERO,
-
                 ..self.forcing
             };
         }
