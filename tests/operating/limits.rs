@@ -22,8 +22,8 @@ fn a_limit_that_is_too_low_is_named() {
 #[test]
 fn under_low_limits_a_crowd_keeps_neither_the_operator_nor_the_chain_from_their_files() {
     let home = Home::dev();
-    home.configure(serde_json::json!({ "p2p_listen": "127.0.0.1:0" }));
-    let run = home.shell("ulimit -n 128 -v 1250000; exec ting run");
+    home.configure(serde_json::json!({ "p2p_listen": "127.0.0.1:0", "max_peers": 128 }));
+    let run = home.shell("ulimit -n 120 -v 1250000; exec ting run");
     let node = Running::spawn(run, home.scratch("").as_ref()).ready();
     let ports = [node.rest(), node.logged_address("peers can connect to ")];
     let _crowd: Vec<_> =
