@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::api::{Api, Request, Response, Session};
 use crate::disk::Dir;
 use crate::protocol::encoded_len;
-use crate::query::{Answer, Kind};
+use crate::query::{Answer, Kind, STOPPING};
 use crate::socket::SocketPath;
 
 pub const SOCKET_FILE: &str = "control.sock";
@@ -91,8 +91,10 @@ impl Client {
     pub fn ask(&mut self, request: &Request) -> Answer<Response> {
         let answer = send(self.0.get_ref(), request).and_then(|()| receive(&mut self.0));
         answer.map_err(|error| {
-            Kind::Unavailable
-                .because(format!("the node stopped before it answered ({error}); see its log"))
+            Kind::Unavailable.coded(
+                STOPPING,
+                format!("the node stopped before it answered ({error}); see its log"),
+            )
         })?
     }
 }

@@ -39,6 +39,14 @@ pub struct Warning {
     pub cause: Option<Cause>,
 }
 
+impl Warning {
+    /// Whether both are about the same trouble, though the figures in them may differ.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let opening = |warning: &Self| warning.text.split(' ').take(2).collect::<String>();
+        self.cause == other.cause && (self.cause.is_some() || opening(self) == opening(other))
+    }
+}
+
 impl From<String> for Warning {
     fn from(text: String) -> Self {
         Self { text, cause: None }

@@ -43,7 +43,7 @@ const SHAPES: [(&str, Shape); 3] = [
 /// The seconds that each column takes.
 fn measure(shape: Shape, count: u64) -> [f64; 4] {
     let (home, maker) = (Home::dev(), Maker::dev());
-    let mut file = Blocks(segment_header(&maker.network.chain_id).into());
+    let mut file = Blocks(segment_header(&maker.network.chain_id));
     let trunk = file.chain(&maker.tip, count + 4, 0);
     for (tag, parent) in (2..).zip(shape(&mut file, &trunk, count)) {
         file.chain(&parent, 1, tag);

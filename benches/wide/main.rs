@@ -11,5 +11,9 @@ mod shapes;
 mod support;
 
 fn main() {
-    support::run_named(&[("shapes", shapes::run), ("interfaces", interfaces::run), ("branches", branches::run)]);
+    support::run_named(&[
+        ("shapes", shapes::run),
+        ("interfaces", interfaces::run),
+        ("branches", branches::run),
+    ]);
 }

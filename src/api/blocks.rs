@@ -24,12 +24,13 @@ fn is_settled(chain: &Snapshot) -> bool {
 }
 
 fn refused(block: BlockKey, refusal: &Refusal) -> Failure {
-    let kind = match refusal {
-        Refusal::NoRoom => Kind::Unavailable,
-        Refusal::UnknownParent(_) | Refusal::Marked => Kind::Conflict,
-        Refusal::Header(_) | Refusal::Failed => Kind::Invalid,
+    let (kind, code) = match refusal {
+        Refusal::NoRoom => (Kind::Unavailable, "disk_full"),
+        Refusal::UnknownParent(_) => (Kind::Conflict, "unknown_parent"),
+        Refusal::Marked => (Kind::Conflict, "marked_block"),
+        Refusal::Header(_) | Refusal::Failed => (Kind::Invalid, "invalid_block"),
     };
-    kind.because(format!("{block} is refused: {refusal}"))
+    kind.coded(code, format!("{block} is refused: {refusal}"))
 }
 
 impl Api {
@@ -55,7 +56,7 @@ impl Api {
         self.wait(patience, |chain| Ok(!chain.moving || self.reader.view()?.is_canonical(&key)?))?;
         let fate = Fates::new(&self.reader.view()?)?.of(&key)?;
         match self.problem(fate) {
-            Some(problem) => Err(Kind::Invalid.because(problem)),
+            Some(problem) => Err(Kind::Invalid.coded("invalid_block", problem)),
             None => {
                 Ok(if fate == Fate::Canonical { PushResult::Connected } else { PushResult::Stored })
             }

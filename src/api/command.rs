@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use crossbeam::channel::{Receiver, Sender};
 
 use crate::chain::{Accepted, Arrival, BlockRef, Errand, MarkError, Report, Source, Tip};
-use crate::mempool::{self, DeferredItem, Rejection, Submitted};
-use crate::protocol::{Block, BlockId, Transaction, TxId};
+use crate::mempool::{self, Instruction, Lookup, Sent, Submitted};
+use crate::protocol::{Block, BlockId, Transaction};
 use crate::query::Answer;
 use crate::store::{BlockKey, Cursor};
 
@@ -47,13 +47,14 @@ pub enum Chore {
 }
 
 pub enum PoolCommand {
-    Submit(Transaction, mempool::Sender, Reply<Answer<Result<Submitted, Rejection>>>),
+    /// From a client.
+    Submit(Transaction, Reply<Answer<Submitted>>),
+    Obey(Instruction, Reply<Answer<Sent>>),
     /// From `net`, like a [`PeerErrand`]. The reply has those that must wait for the budget.
     Relayed(Vec<Transaction>, Reply<Vec<Transaction>>),
     Template(Reply<Block>),
     /// Answers once the pool has caught up with the chain.
-    Deferred(Reply<Vec<DeferredItem>>),
-    DropDeferred(TxId, Reply<Answer<bool>>),
+    Report(Lookup, Reply<Vec<mempool::Report>>),
 }
 
 /// Mine one block.

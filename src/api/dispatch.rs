@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use crossbeam::channel::{Sender, bounded};
 
-use super::command::{ChainCommand, Chore, PoolCommand};
+use super::command::{ChainCommand, Chore};
 use super::handle::Api;
-use super::request::{DatabaseStats, Hold, Occurrences, Part, Public, Request, Response};
-
+use super::request::{DatabaseStats, Hold, Part, Public, Request, Response};
 use crate::error::StorageError;
-use crate::mempool;
 use crate::protocol::Hash;
 use crate::query::{self, Allowance, Answer, Failure, Kind, RecordRead};
 use crate::store::{PART_BYTES, Table, WrittenPages};
@@ -47,23 +45,10 @@ impl Session {
             }
             Request::Public(request) => api.answer(request),
             Request::Estimate(action) => Response::of(&api.estimate(action)?),
-            Request::Send { transaction, at_height } => {
-                Response::of(&api.submit(transaction, mempool::Sender::Operator { at_height })?)
-            }
-            Request::WaitingAccount(key) => Response::of(&api.waiting_account(&key.0)?),
+            Request::Obey(instruction) => Response::of(&api.obey(instruction)?),
+            Request::Report(lookup) => Response::of(&api.report(lookup)?),
             Request::AddPeer(address) => Response::of(&api.add_peer(address)?),
             Request::RemovePeer(address) => Response::of(&api.remove_peer(address)?),
-            Request::Deferred => Response::of(&api.ask(&api.roles.mempool, PoolCommand::Deferred)?),
-            Request::DropDeferred(id) => {
-                match api
-                    .ask(&api.roles.mempool, |reply| PoolCommand::DropDeferred(id, reply))??
-                {
-                    true => Response::of(&serde_json::json!({ "dropped": id })),
-                    false => Err(Kind::NotFound.because(format!(
-                        "transaction {id} is not deferred; `ting deferred list` shows which are"
-                    ))),
-                }
-            }
             Request::Mine => Response::of(&api.mine()?),
             Request::Import(blocks) => Response::of(&api.import(blocks)?),
             Request::Outcome(blocks) => Response::of(&api.outcome(&blocks)?),
@@ -135,12 +120,7 @@ impl Api {
                 Ok(Response { bytes, ..Response::of(&Part { of: Hash(block.id.0), length })? })
             }
             Public::Transaction { id, from, page } => {
-                // Looked at first, so that one being mined is seen in at least one of the two.
-                let pending = self.shared.pool.read().get(&id).is_some();
-                Response::of(&Occurrences {
-                    list: query::occurrences(&view()?, id, from, &page)?,
-                    pending,
-                })
+                Response::of(&self.transaction(id, from, &page)?)
             }
             Public::Events { program, filter, page } => {
                 Response::of(&query::events(&view()?, program, filter, &page)?)
@@ -149,17 +129,14 @@ impl Api {
             Public::RecordPart { read, pin, offset } => self.record_part(read, pin, offset),
             Public::Records(page) => Response::of(&query::records(&view()?, &page)?),
             Public::Feed { after, page } => Response::of(&query::feed(&view()?, after, &page)?),
-            Public::Query(action) => Response::of(&query::call(
-                &view()?,
-                &self.setup.vm,
-                self.setup.dir.time_ms(),
-                &[],
-                action,
-                Allowance::QUERY,
-            )?),
-            Public::Submit(transaction) => {
-                Response::of(&self.submit(transaction, mempool::Sender::Client)?)
+            Public::Query(action) => {
+                Response::of(&query::call(&view()?, &self.setup, &[], action, Allowance::QUERY)?)
             }
+            Public::Submit(transaction) => Response::of(&self.submit(transaction)?),
+            Public::Mempool(page) => {
+                Response::of(&self.shared.pool.read().page(&page, self.shared.min_fee)?)
+            }
+            Public::Account(key) => Response::of(&self.account(key)?),
             Public::Push(bytes) => Response::of(&self.push(bytes)?),
         }
     }

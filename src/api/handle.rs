@@ -14,6 +14,7 @@ use super::peers::Peers;
 use crate::chain::{Setup, Snapshot};
 use crate::error::StorageError;
 use crate::mempool::Pool;
+use crate::programs::coin::CheckedKey;
 use crate::protocol::Limits;
 use crate::query::{self, Answer, Failure, Kind, Live, Status};
 use crate::signal::{Bell, Published, Stop};
@@ -42,6 +43,12 @@ pub struct Shared {
     pub pool_changed: Bell,
     pub peers: Peers,
     pub own_votes: Limits,
+    pub min_fee: u64,
+    pub reward_to: Option<CheckedKey>,
+    /// Why this node's rewards may be lost.
+    pub reward_warning: Mutex<Option<String>>,
+    /// About the operator's transactions.
+    pub pool_warnings: Arc<RwLock<Vec<String>>>,
     /// Each session that is in the middle of an import holds a clone.
     pub imports: Arc<()>,
     pub replay_height: AtomicU64,
@@ -112,7 +119,13 @@ impl Api {
     /// Mines one block, and returns once it is connected.
     pub fn mine(&self) -> Answer<BlockKey> {
         let asker = Arc::new(());
-        self.ask(&self.roles.miner, |reply| MineCommand { reply, asker: Arc::downgrade(&asker) })?
+        let block = self.ask(&self.roles.miner, |reply| MineCommand {
+            reply,
+            asker: Arc::downgrade(&asker),
+        })??;
+        // So that what the block has no longer shows as waiting. The block stands whatever comes of this.
+        _ = self.catch_up_mempool();
+        Ok(block)
     }
 
     /// Waits until `done` accepts the chain's snapshot. False if that takes over `patience`.
@@ -137,6 +150,7 @@ impl Api {
         let shared = &self.shared;
         let live = Live {
             own_votes: shared.own_votes,
+            min_fee: shared.min_fee,
             running: shared.serving,
             uptime: self.setup.dir.uptime(),
             replay_height: shared.replay_height.load(Ordering::Relaxed),

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::handle::Api;
+use crate::config::reward_warning;
 use crate::protocol::MAX_CLOCK_LEAD_MS;
 use crate::warning::{Cause, Warning};
 
@@ -16,6 +17,7 @@ impl Api {
         let mut warnings = self.shared.chain.get().warnings.clone();
         warnings.extend(damage.map(|text| Cause::Damage.warning(text)));
         warnings.extend(self.outside_warnings());
+        warnings.extend(self.shared.pool_warnings.read().iter().cloned().map(Warning::from));
         warnings
     }
 
@@ -33,8 +35,15 @@ impl Api {
             self.tip_ahead().map(|text| Cause::Clock.warning(text)),
             stuck,
             self.log_trouble().map(Into::into),
+            self.shared.reward_warning.lock().clone().map(Into::into),
         ];
         own.into_iter().flatten().chain(self.shared.peers.listing.get().warnings.clone()).collect()
+    }
+
+    /// Too slow for every status, so `watch` does it.
+    pub fn look_for_reward_key(&self) {
+        let warning = |key| reward_warning(&self.setup.dir, &self.setup.network.genesis, key);
+        *self.shared.reward_warning.lock() = self.shared.reward_to.and_then(warning);
     }
 
     fn tip_ahead(&self) -> Option<String> {

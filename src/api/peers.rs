@@ -49,14 +49,19 @@ impl PeersFile {
 
 impl Peers {
     pub fn open(dir: &Dir, config: &Config) -> Result<Self> {
-        let file: PeersFile = config::read_or_set_aside(dir, PEERS_FILE, |_| Ok(()))?;
+        let file: PeersFile = config::read_or_set_aside(dir, PEERS_FILE)?;
         let in_config: BTreeSet<_> = config.peers.iter().cloned().collect();
         for address in in_config.intersection(&file.removed) {
             log::info!("peer {address} is in config.json, but removed until `ting peers add`");
         }
         let listed = file.listed(&in_config);
         let unheard = !listed.configured.is_empty();
-        let listing = Listing { learnt: file.learnt.clone(), unheard, ..Listing::default() };
+        let listing = Listing {
+            learnt: file.learnt.clone(),
+            unheard,
+            waiting_unheard: unheard,
+            ..Listing::default()
+        };
         Ok(Self {
             listed: Published::new(listed),
             listing: Published::new(listing),

@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::BlockRef;
 use crate::config::PeerAddress;
+use crate::mempool::{Instruction, Lookup};
 use crate::p2p::{Absent, PeerInfo};
+use crate::programs::coin::Coins;
 use crate::protocol::{Action, BlockId, ContractId, Hash, Transaction, TxId};
-use crate::query::{Answer, EventFilter, Kind, List, Occurrence, Page, RecordRead};
+use crate::query::{Answer, Contents, EventFilter, Kind, List, Occurrence, Page, RecordRead};
 use crate::store::{BlockKey, Cursor, TableSize};
 
 /// The control channel carries these as they are. `Stop` stays first, so that any release can
@@ -22,15 +24,10 @@ pub enum Request {
     /// As `Public::Query`, with all of a block's compute. If that traps, it is tried again after
     /// the operator's waiting transactions.
     Estimate(Action),
-    /// Sends a transaction as the operator.
-    Send {
-        transaction: Transaction,
-        at_height: Option<u64>,
-    },
-    /// A key's balance and nonce once its waiting transactions have run.
-    WaitingAccount(Hash),
-    Deferred,
-    DropDeferred(TxId),
+    /// Sends, replaces or drops a transaction of the operator's, and answers once that is on disk.
+    Obey(Instruction),
+    /// Where the operator's transactions stand.
+    Report(Lookup),
     /// Mines one block, and answers once it is connected.
     Mine,
     /// Stores blocks, and answers once they are on disk.
@@ -90,6 +87,8 @@ pub enum Public {
     },
     Query(Action),
     Submit(Transaction),
+    Mempool(Page),
+    Account(Hash),
     Push(Vec<u8>),
     Peers(Page),
 }
@@ -132,6 +131,24 @@ pub struct Occurrences {
     pub list: List<Occurrence>,
     /// It waits in the mempool.
     pub pending: bool,
+    /// `None` unless it waits, or occurs on this page.
+    pub contents: Option<Contents>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccountJson {
+    pub key: Hash,
+    pub height: u64,
+    #[serde(flatten)]
+    pub at_tip: Funds,
+    /// Once the key's own transactions in the mempool have run.
+    pub pending: Funds,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Funds {
+    pub balance: Coins,
+    pub nonce: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

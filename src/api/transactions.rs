@@ -1,46 +1,102 @@
-//! Requests that prepare and send transactions.
+//! Requests that prepare, send and look up transactions.
+
+use std::time::Duration;
 
 use super::command::PoolCommand;
 use super::handle::Api;
-use crate::mempool::{Rejection, Sender, Submitted};
-use crate::programs::coin::{PublicKey, account_input};
-use crate::protocol::{Action, Transaction, decode};
-use crate::query::{self, Allowance, Answer, CallResult, Failure, Kind};
+use super::request::{AccountJson, Funds, Occurrences};
+use crate::mempool::{Draft, Instruction, Lookup, Report, Sending, Sent, Submitted};
+use crate::programs::coin::{Account, Coins};
+use crate::protocol::{Action, Hash, Transaction, TxId};
+use crate::query::{self, Allowance, Answer, CallResult, Contents, Kind, Page};
+use crate::store::BlockKey;
 
-impl From<Rejection> for Failure {
-    fn from(rejection: Rejection) -> Self {
-        let kind = match rejection {
-            Rejection::Busy | Rejection::Full | Rejection::SenderLimit => Kind::Unavailable,
-            Rejection::OnChain | Rejection::Underbid(_) => Kind::Conflict,
-            Rejection::DiskFull(_) => Kind::NeedsOperator,
-            _ => Kind::Invalid,
-        };
-        kind.because(rejection)
-    }
-}
+/// How long a send waits for a node that has just started to hear from its peers.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(8);
+const CATCH_UP_POLL: Duration = Duration::from_millis(20);
 
 impl Api {
-    pub fn submit(&self, transaction: Transaction, sender: Sender) -> Answer<Submitted> {
-        let verdict = self
-            .ask(&self.roles.mempool, |reply| PoolCommand::Submit(transaction, sender, reply))??;
-        Ok(verdict?)
+    pub fn submit(&self, transaction: Transaction) -> Answer<Submitted> {
+        self.ask(&self.roles.mempool, |reply| PoolCommand::Submit(transaction, reply))?
+    }
+
+    pub fn obey(&self, instruction: Instruction) -> Answer<Sent> {
+        if let Instruction::Send(Sending { draft: Draft::Unsigned { .. }, .. }) = instruction {
+            self.wait_for_nonces()?;
+        }
+        self.ask(&self.roles.mempool, |reply| PoolCommand::Obey(instruction, reply))?
+    }
+
+    /// Only a node that has the chain, and what waits at its peers, knows a key's next nonce.
+    fn wait_for_nonces(&self) -> Answer<()> {
+        let deadline = self.setup.dir.uptime() + CATCH_UP_PATIENCE;
+        while let Some(reason) = self.why_behind() {
+            self.check_wanted()?;
+            if self.setup.dir.uptime() >= deadline {
+                return Err(Kind::Unavailable.because(format!(
+                    "nothing was sent: the node may be behind, and would sign with a nonce that is spent, as {reason}"
+                )));
+            }
+            std::thread::sleep(CATCH_UP_POLL);
+        }
+        Ok(())
+    }
+
+    fn why_behind(&self) -> Option<String> {
+        let chain = self.shared.chain.get();
+        let (height, best) = (chain.metadata.tip.height, chain.best_header.height);
+        if self.shared.peers.listing.get().waiting_unheard {
+            Some("it has heard from no configured peer since it started; see `ting peers`".into())
+        } else if chain.behind || chain.moving || chain.blocked || chain.replay.is_some() {
+            Some(format!("it is at height {height}, and catching up to height {best}"))
+        } else {
+            self.wrong_clock()
+        }
+    }
+
+    pub(super) fn report(&self, lookup: Lookup) -> Answer<Vec<Report>> {
+        self.ask(&self.roles.mempool, |reply| PoolCommand::Report(lookup, reply))
     }
 
     /// Returns once the mempool has caught up with the chain.
-    fn catch_up_mempool(&self) -> Answer<()> {
-        self.ask(&self.roles.mempool, PoolCommand::Deferred).map(drop)
+    pub(super) fn catch_up_mempool(&self) -> Answer<()> {
+        self.report(Lookup::Id(TxId::ZERO)).map(drop)
+    }
+
+    pub(super) fn transaction(&self, id: TxId, from: u64, page: &Page) -> Answer<Occurrences> {
+        // Looked at first, so that one being mined is seen in at least one of the two.
+        let waiting = self.shared.pool.read().get(&id);
+        let (view, coin) = (self.reader.view()?, self.setup.network.coin());
+        let list = query::occurrences(&view, coin, id, from, page)?;
+        let contents = match (&waiting, list.items.first()) {
+            (Some(transaction), _) => Some(Contents::of(coin, transaction)),
+            (None, Some(at)) => {
+                let block = view.block(&BlockKey { height: at.height, id: at.block })?;
+                block.transactions.get(at.position as usize).map(|mined| Contents::of(coin, mined))
+            }
+            (None, None) => None,
+        };
+        Ok(Occurrences { list, pending: waiting.is_some(), contents })
+    }
+
+    pub(super) fn account(&self, key: Hash) -> Answer<AccountJson> {
+        let coin = self
+            .setup
+            .network
+            .coin()
+            .ok_or_else(|| Kind::NotFound.because("this network has no `coin` program"))?;
+        // Held while the view is opened, so that no transaction leaves for a block that the view lacks.
+        let pool = self.shared.pool.read();
+        let view = self.reader.view()?;
+        let at_tip = query::account(&view, &coin, &key.0)?;
+        let funds = |Account { balance, nonce }| Funds { balance: Coins(balance), nonce };
+        let pending = funds(pool.account_after(&key.0, at_tip, u64::MAX));
+        Ok(AccountJson { key, height: view.metadata.tip.height, at_tip: funds(at_tip), pending })
     }
 
     pub(super) fn estimate(&self, action: Action) -> Answer<CallResult> {
         let run = |earlier: &[_], action| {
-            query::call(
-                &self.reader.view()?,
-                &self.setup.vm,
-                self.setup.dir.time_ms(),
-                earlier,
-                action,
-                Allowance::OPERATOR,
-            )
+            query::call(&self.reader.view()?, &self.setup, earlier, action, Allowance::OPERATOR)
         };
         let at_tip = run(&[], action.clone())?;
         if at_tip.receipt.status == 0 {
@@ -50,22 +106,5 @@ impl Api {
         self.catch_up_mempool()?;
         let waiting = self.shared.pool.read().operators();
         run(&waiting, action)
-    }
-
-    /// The balance and the nonce.
-    pub(super) fn waiting_account(&self, key: &PublicKey) -> Answer<(u64, u64)> {
-        let program = self
-            .setup
-            .network
-            .coin()
-            .ok_or_else(|| Kind::Invalid.because("this network has no `coin` program"))?;
-        self.catch_up_mempool()?;
-        // Read before the view, so that none is in neither. One that is in both traps the second time.
-        let waiting = self.shared.pool.read().signed_by(key);
-        let (view, time_ms) = (self.reader.view()?, self.setup.dir.time_ms());
-        let action = Action::Call { program, input: account_input(key) };
-        let result =
-            query::call(&view, &self.setup.vm, time_ms, &waiting, action, Allowance::OPERATOR)?;
-        decode("account", &result.output.0).map_err(|error| Kind::Invalid.because(error))
     }
 }

@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::chain::BlockRef;
 use crate::config::PeerAddress;
+use crate::programs::coin::Coins;
 use crate::protocol::{Hash, Hex, TxId};
 
 const EXAMPLES: &str = "\
@@ -66,9 +67,17 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<Peers>,
     },
-    /// Show where a transaction occurs, with its receipts
+    /// Show a transaction and what became of it; or list, bump or cancel your own
+    #[command(
+        args_conflicts_with_subcommands = true,
+        subcommand_negates_reqs = true,
+        after_help = "Example:\n  ting tx bump ID --fee 5"
+    )]
     Tx {
-        id: TxId,
+        #[command(subcommand)]
+        command: Option<Tx>,
+        #[arg(required = true)]
+        id: Option<TxId>,
         #[command(flatten)]
         page: Paging,
     },
@@ -179,11 +188,11 @@ impl Command {
                 | Self::Block { .. }
                 | Self::Tips
                 | Self::Peers { command: None }
-                | Self::Tx { .. }
+                | Self::Tx { command: None | Some(Tx::List { .. }), .. }
                 | Self::Events { .. }
                 | Self::Query { .. }
                 | Self::Kv(Kv::Get { .. })
-                | Self::Key(Key::Show { .. })
+                | Self::Key(Key::Show { .. } | Key::List)
                 | Self::Coin(Coin::Balance { .. })
                 | Self::Deferred(Deferred::List)
                 | Self::Export { .. }
@@ -242,15 +251,17 @@ pub struct Input {
 
 #[derive(Debug, Args)]
 pub struct Sending {
-    /// Wait until it is mined; exits 1 if it trapped
-    #[arg(long)]
-    pub wait: bool,
+    #[command(flatten)]
+    pub waiting: Waiting,
     /// Keep it back until it can be in the block at this height
     #[arg(long, value_name = "N")]
     pub at_height: Option<u64>,
     /// Pay this fee in coins, so that other nodes relay and mine it
     #[arg(long, value_name = "N")]
-    pub fee: Option<u64>,
+    pub fee: Option<Coins>,
+    /// Allow a fee of over a hundredth of a block's reward
+    #[arg(long)]
+    pub allow_high_fee: bool,
     /// The key that signs and pays
     #[arg(long, value_name = "NAME", default_value = super::keys::DEFAULT_KEY)]
     pub key: String,
@@ -260,6 +271,49 @@ pub struct Sending {
     /// Instead of an estimate
     #[arg(long, value_name = "N")]
     pub state_limit: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+pub struct Waiting {
+    /// Wait until it is mined, across restarts of the node; exits 1 if it trapped or failed
+    #[arg(long)]
+    pub wait: bool,
+    /// Wait until it is in a block with this many confirmations, that block counted
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub confirmations: Option<u64>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Tx {
+    /// List this node's own transactions that are not mined
+    List {
+        /// Also those that are mined, until they are well confirmed
+        #[arg(long)]
+        all: bool,
+    },
+    /// Replace a waiting transaction by the same with a higher fee; only one of them can be mined
+    Bump {
+        id: TxId,
+        #[arg(long, value_name = "N")]
+        fee: Coins,
+        /// Allow a fee of over a hundredth of a block's reward
+        #[arg(long)]
+        allow_high_fee: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// Replace a waiting transaction by one that pays only its fee, or forget one that has failed
+    Cancel {
+        id: TxId,
+        /// [default: one more than the transaction's]
+        #[arg(long, value_name = "N")]
+        fee: Option<Coins>,
+        /// Allow a fee of over a hundredth of a block's reward
+        #[arg(long)]
+        allow_high_fee: bool,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
 }
 
 #[derive(Debug, Subcommand)]
@@ -313,6 +367,8 @@ pub enum Key {
         #[arg(default_value = super::keys::DEFAULT_KEY)]
         name: String,
     },
+    /// List the keys, with their public halves
+    List,
     /// Print a key's public half
     Show {
         #[arg(default_value = super::keys::DEFAULT_KEY)]
@@ -324,15 +380,17 @@ pub enum Key {
 pub enum Coin {
     /// Show the balance of a public key, or of one of this node's keys
     Balance {
+        /// A public key, or the name of one of this node's keys
         #[arg(value_name = "PUBKEY")]
-        public_key: Option<Hash>,
+        public_key: Option<String>,
         #[arg(long, value_name = "NAME", default_value = super::keys::DEFAULT_KEY, conflicts_with = "public_key")]
         key: String,
     },
     /// Send coins to a public key; the fee is min_fee unless given
     Send {
-        to: Hash,
-        amount: u64,
+        /// A public key, or the name of one of this node's keys
+        to: String,
+        amount: Coins,
         #[command(flatten)]
         sending: Sending,
     },

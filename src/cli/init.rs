@@ -9,18 +9,25 @@ use super::args::Init;
 use super::output::Fields;
 use super::{Context, keys};
 use crate::chain;
-use crate::config::{self, CONFIG_FILE, Config, DEV_NETWORK, GENESIS_FILE};
+use crate::config::{self, CONFIG_FILE, Config, DEV_NETWORK, GENESIS_FILE, key_file, list_keys};
 use crate::disk::{Dir, Mode};
 use crate::execute::{Network, dev_genesis, production_genesis};
 use crate::node::{Home, Lock};
-use crate::protocol::{Genesis, Hash, MAX_CLOCK_LEAD_MS};
+use crate::protocol::{Genesis, MAX_CLOCK_LEAD_MS};
 use crate::signal::Stop;
 use crate::store::{BLOCKS_DIR, DATABASE_FILE};
 
 pub fn init(context: &Context, args: &Init) -> Result<()> {
     let home = make(context, args)?;
     let (network, root) = (&home.network, home.dir.root().display().to_string());
-    let report = json!({ "datadir": root, "network": network.genesis.name, "chain_id": network.chain_id, "reward_to": home.config.reward_to });
+    let is_rewarded = |name: &String| keys::public(&home.dir, name).ok() == home.config.reward_to;
+    let rewarded = list_keys(&home.dir)?
+        .into_iter()
+        .find(|name| home.config.reward_to.is_some() && is_rewarded(name));
+    let back_up = rewarded
+        .and_then(|name| key_file(&name).ok())
+        .map(|file| home.dir.path(file).display().to_string());
+    let report = json!({ "back_up": back_up, "datadir": root, "network": network.genesis.name, "chain_id": network.chain_id, "reward_to": home.config.reward_to });
     context.output.report(&report, |_| {
         let fields = Fields::default()
             .add("data directory", &root)
@@ -30,7 +37,13 @@ pub fn init(context: &Context, args: &Init) -> Result<()> {
             .new_network
             .as_ref()
             .map(|_| format!("hand {} to whoever joins", home.dir.path(GENESIS_FILE).display()));
-        fields.add_all("reward to", home.config.reward_to).add_all("next", handing).end()
+        let back_up =
+            back_up.as_ref().map(|file| format!("{file}, the only way to spend the rewards"));
+        fields
+            .add_all("reward to", home.config.reward_to)
+            .add_all("back up", back_up)
+            .add_all("next", handing)
+            .end()
     })
 }
 
@@ -127,11 +140,11 @@ fn write_config(home: &Home, args: &Init) -> Result<Config> {
         json.insert("peers".into(), json!(home.config.peers.iter().chain(new).collect::<Vec<_>>()));
     }
     if home.network.genesis.name != DEV_NETWORK && home.config.reward_to.is_none() {
-        let key = match keys::read(&home.dir, keys::DEFAULT_KEY)? {
-            Some(key) => key,
-            None => keys::create(&home.dir, keys::DEFAULT_KEY)?,
+        let key = match list_keys(&home.dir)?.iter().any(|name| name == keys::DEFAULT_KEY) {
+            true => keys::public(&home.dir, keys::DEFAULT_KEY)?,
+            false => keys::create(&home.dir, keys::DEFAULT_KEY)?,
         };
-        json.insert("reward_to".into(), json!(Hash(crate::programs::coin::public_key(&key))));
+        json.insert("reward_to".into(), json!(key));
     }
     if found.as_ref() != Some(&json) {
         home.dir.replace(CONFIG_FILE, Mode::Create, &config::pretty(&json))?;

@@ -1,53 +1,75 @@
 //! `ting key`.
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::json;
 
 use super::Context;
 use super::args::Key;
 use super::connection::POLL_INTERVAL;
-use crate::config::{KEYS_DIR, KEYS_LOCK_FILE, read_key};
+use super::output::table;
+use crate::config::{
+    KEYS_DIR, KEYS_LOCK_FILE, key_file, list_keys, load_key, read_key, reward_warning,
+};
 use crate::disk::{Dir, Mode};
-use crate::node::Lock;
-use crate::programs::coin::{SigningKey, public_key};
+use crate::node::{Home, Lock};
+use crate::programs::coin::{CheckedKey, SigningKey, public_key};
 use crate::protocol::Hash;
 
 pub const DEFAULT_KEY: &str = "default";
 
 pub fn key(context: &Context, command: &Key) -> Result<()> {
-    let dir = &context.home()?.dir;
+    let Home { dir, config, network } = &context.home()?;
     let (name, key) = match command {
-        Key::New { name } => (name, create(dir, name)?),
-        Key::Show { name } => (name, load(dir, name)?),
+        Key::List => return list(context, dir),
+        Key::New { name } => {
+            let was_gone = config
+                .reward_to
+                .filter(|key| reward_warning(dir, &network.genesis, *key).is_some());
+            was_gone.inspect(|key| {
+                log::warn!("rewards still go to {key} (reward_to), which is not in keys/")
+            });
+            (name, create(dir, name)?)
+        }
+        Key::Show { name } => (name, public(dir, name)?),
     };
-    let public_key = Hash(public_key(&key));
-    context
-        .output
-        .report(&json!({ "name": name, "public_key": public_key }), |_| public_key.to_string())
+    context.output.report(&json!({ "name": name, "public_key": key }), |_| key.to_string())
 }
 
-fn file(name: &str) -> Result<String> {
-    let plain = (1..=64).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    ensure!(plain, "{name:?} is not a key's name: use 1 to 64 letters, digits, `-` and `_`");
-    Ok(format!("{KEYS_DIR}/{name}.key"))
-}
-
-pub fn read(dir: &Dir, name: &str) -> Result<Option<SigningKey>> {
-    Ok(read_key(dir, &file(name)?)?)
-}
-
-pub fn load(dir: &Dir, name: &str) -> Result<SigningKey> {
-    read(dir, name)?.with_context(|| {
-        format!(
-            "there is no key {name:?} in {}; `ting key new {name}` makes one",
-            dir.path(KEYS_DIR).display()
+fn list(context: &Context, dir: &Dir) -> Result<()> {
+    let keys = list_keys(dir)?.into_iter().map(|name| Ok((public(dir, &name)?, name)));
+    let keys = keys.collect::<Result<Vec<_>>>()?;
+    let items: Vec<_> =
+        keys.iter().map(|(key, name)| json!({ "name": name, "public_key": key })).collect();
+    context.output.report(&json!({ "items": items, "next": null }), |_| {
+        table(
+            ["NAME", "PUBLIC KEY"],
+            keys.iter().map(|(key, name)| [name.clone(), key.to_string()]),
         )
     })
 }
 
-pub fn create(dir: &Dir, name: &str) -> Result<SigningKey> {
-    let file = file(name)?;
+pub fn public(dir: &Dir, name: &str) -> Result<CheckedKey> {
+    Ok(CheckedKey(public_key(&load_key(dir, name)?)))
+}
+
+/// A public key, or the name of one of the node's own.
+pub fn resolve(dir: &Dir, text: &str) -> Result<CheckedKey> {
+    let text = text.trim();
+    let not_a_key = match text.parse() {
+        Ok(key) => return Ok(key),
+        Err(problem) => problem,
+    };
+    match key_file(text).ok().map(|file| read_key(dir, &file)).transpose()?.flatten() {
+        Some(key) => Ok(CheckedKey(public_key(&key))),
+        None if text.len() < 48 => {
+            Err(anyhow!("{text:?} is neither a public key nor a name that `ting key list` shows"))
+        }
+        None => Err(anyhow!("{text:?} is no public key: {not_a_key}")),
+    }
+}
+
+pub fn create(dir: &Dir, name: &str) -> Result<CheckedKey> {
+    let file = key_file(name).map_err(anyhow::Error::msg)?;
     super::connection::check_owner(dir)?;
     dir.create_dir(KEYS_DIR)?;
     // A node may hold the directory's lock, so two of these commands exclude each other here.
@@ -66,5 +88,5 @@ pub fn create(dir: &Dir, name: &str) -> Result<SigningKey> {
     getrandom::fill(&mut secret.0)
         .map_err(|error| anyhow!("the system gives no random bytes: {error}"))?;
     dir.replace(file, Mode::CreatePrivate, format!("{secret}\n").as_bytes())?;
-    Ok(SigningKey::from(secret.0))
+    Ok(CheckedKey(public_key(&SigningKey::from(secret.0))))
 }

@@ -10,13 +10,16 @@ mod init;
 mod keys;
 mod logs;
 mod maintain;
+mod outcome;
 mod output;
 mod peers;
 mod progress;
 mod run;
 mod send;
 mod show;
+mod tx;
 mod wallet;
+mod words;
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -140,7 +143,8 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
         Command::Block { block } => show::block(context, block),
         Command::Tips => show::tips(context),
         Command::Peers { command } => peers::peers(context, command),
-        Command::Tx { id, page } => show::transaction(context, id, page),
+        Command::Tx { command: Some(command), .. } => tx::tx(context, command),
+        Command::Tx { id, page, .. } => tx::show(context, id.unwrap_or_default(), page),
         Command::Events { program, topic, heights, page } => {
             show::events(context, &program, topic, &heights, page)
         }
@@ -149,7 +153,7 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
         }
         Command::Call { program, input, sending } => send::call(context, &program, input, &sending),
         Command::Query { program, input } => send::query(context, &program, input),
-        Command::Deferred(command) => send::deferred(context, &command),
+        Command::Deferred(command) => tx::deferred(context, &command),
         Command::Kv(command) => wallet::kv(context, command),
         Command::Coin(command) => wallet::coin(context, command),
         Command::Key(command) => keys::key(context, &command),

@@ -1,40 +1,31 @@
 //! Sending transactions, and trying them without sending.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use serde::Serialize;
 
-use super::args::{Deferred, Input, Sending};
+use super::args::{Input, Sending};
 use super::connection::{Connection, POLL_INTERVAL};
-use super::output::{Fields, table};
-use super::{Context, Reported, keys, show};
-use crate::api::{Occurrences, Public, Request};
+use super::outcome::{self, Followed};
+use super::output::Fields;
+use super::{Context, Reported, words};
+use crate::api::{Public, Request};
 use crate::config::compression;
-use crate::mempool::{DeferredItem, Submitted};
+use crate::mempool::{self, Draft, Instruction, Lookup, Report, Sent};
 use crate::node::Home;
-use crate::programs::coin::{self, SigningKey, Terms};
-use crate::protocol::{
-    Action, CodeHash, ContractId, Event, Hash, Receipt, Transaction, TxId, encoded_len,
-};
-use crate::query::{CallResult, List, Occurrence, Page, Status};
-use crate::vm::status_name;
+use crate::programs::coin::{self, Coins, Purpose};
+use crate::protocol::{Action, CodeHash, ContractId, Hash, Transaction, encoded_len};
+use crate::query::{CallResult, STOPPING, Status};
 
 /// Above any input that fits in a program's memory.
 const MAX_FILE_BYTES: u64 = 256 << 20;
+/// A fee above this needs a flag, unless it is within so many times `min_fee`.
+const HIGH_FEE: u64 = coin::REWARD / 100;
+const HIGH_FEE_TIMES: u64 = 1_000;
+/// The longest that a node should take to stop.
+const ENDING_TIME: Duration = Duration::from_secs(300);
 const NEEDS_A_NODE: &str = ", and sending needs one; start it with `ting run`";
-
-#[derive(Serialize)]
-struct Sent {
-    id: TxId,
-    /// What a deploy makes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    program: Option<ContractId>,
-    deferred: bool,
-    /// With `--wait`.
-    #[serde(flatten)]
-    mined: Option<Occurrence>,
-}
 
 pub(super) fn read_file(context: &Context, path: &Path) -> Result<Vec<u8>> {
     context.read_input(path, MAX_FILE_BYTES)
@@ -88,14 +79,18 @@ pub fn query(context: &Context, name: &str, input: Input) -> Result<()> {
     let action = Action::Call { program: program(&home, name)?, input: input.bytes(context)? };
     let result: CallResult = context.connect(&home, |node| node.read(Public::Query(action)))?;
     context.output.report(&result, |result| {
-        show::receipt(Fields::default().add("output", &result.output), &result.receipt)
-            .add_all("cause", &result.trap)
-            .end()
+        words::receipt(
+            Fields::default().add("output", &result.output),
+            home.network.coin(),
+            &result.receipt,
+        )
+        .add_all("cause", &result.trap)
+        .end()
     })?;
     if result.receipt.status == 0 { Ok(()) } else { Err(Reported.into()) }
 }
 
-/// Estimates the limits of an action, wraps it in a payment if there is a fee, and sends it.
+/// Estimates the limits of an action, has it wrapped in a payment if there is a fee, and sends it.
 pub(super) fn send_action(
     context: &Context,
     home: &Home,
@@ -121,17 +116,45 @@ pub(super) fn send_action(
         }
         Action::Call { .. } => None,
     };
-    let transaction = match sending.fee {
+    let draft = match sending.fee {
         Some(fee) => {
-            let (terms, key) = terms(home, &mut node, sending, 0, fee)?;
-            Terms { compute_limit, state_limit, ..terms }.pay(&key, &action)
+            let (key, fee) = (sending.key.clone(), checked_fee(home, fee, sending.allow_high_fee)?);
+            Draft::Unsigned { key, purpose: Purpose::Pay(action), fee, compute_limit, state_limit }
         }
-        None => Transaction { compute_limit, state_limit, action },
+        None => Draft::Whole(Transaction { compute_limit, state_limit, action }),
     };
-    if sending.fee.is_none() && home.config.min_fee(&home.network.genesis) > 0 {
-        log::warn!("with no --fee, only this node will mine the transaction");
-    }
-    send(context, home, &mut node, transaction, sending, program)
+    send(context, node, draft, sending, program)
+}
+
+pub(super) fn send_transfer(
+    context: &Context,
+    home: &Home,
+    purpose: Purpose,
+    sending: &Sending,
+) -> Result<()> {
+    let mut node = context.running_node(NEEDS_A_NODE)?;
+    let draft = Draft::Unsigned {
+        key: sending.key.clone(),
+        purpose,
+        fee: match sending.fee {
+            Some(fee) => checked_fee(home, fee, sending.allow_high_fee)?,
+            None => node.read::<Status>(Public::Status)?.min_fee,
+        },
+        compute_limit: sending.compute_limit.unwrap_or(coin::COMPUTE_LIMIT),
+        state_limit: sending.state_limit.unwrap_or(coin::STATE_LIMIT),
+    };
+    send(context, node, draft, sending, None)
+}
+
+/// Refuses a fee that is likelier a slip of the hand than meant.
+pub(super) fn checked_fee(home: &Home, Coins(fee): Coins, allow_high_fee: bool) -> Result<u64> {
+    let min_fee = home.config.min_fee(&home.network.genesis);
+    ensure!(
+        allow_high_fee || fee <= HIGH_FEE.max(min_fee.saturating_mul(HIGH_FEE_TIMES)),
+        "a fee of {fee} is over a hundredth of a block's reward, and a transfer needs {min_fee}; nothing was sent. \
+         If you mean it, add --allow-high-fee"
+    );
+    Ok(fee)
 }
 
 /// Limits with room for the state to change before the action is mined. Only what is used counts.
@@ -146,129 +169,55 @@ fn estimate(node: &mut Connection, action: &Action) -> Result<(u64, u64)> {
     ))
 }
 
-/// What the next signed transaction of a key agrees to, with limits that cover a transfer.
-pub(super) fn terms(
-    home: &Home,
-    node: &mut Connection,
-    sending: &Sending,
-    amount: u64,
-    fee: u64,
-) -> Result<(Terms, SigningKey)> {
-    let key = keys::load(&home.dir, &sending.key)?;
-    let (balance, nonce): (u64, u64) =
-        node.ask(Request::WaitingAccount(Hash(coin::public_key(&key))))?;
-    let insists = sending.compute_limit.is_some() && sending.state_limit.is_some();
-    ensure!(
-        insists || amount.checked_add(fee).is_some_and(|cost| cost <= balance),
-        "key {:?} has {balance} coins after its waiting transactions, which does not cover {amount} and a fee of {fee}",
-        sending.key
-    );
-    let terms = Terms {
-        chain_id: home.network.chain_id,
-        coin: program(home, "coin")?,
-        nonce,
-        fee,
-        compute_limit: sending.compute_limit.unwrap_or(coin::COMPUTE_LIMIT),
-        state_limit: sending.state_limit.unwrap_or(coin::STATE_LIMIT),
-    };
-    Ok((terms, key))
-}
-
-pub(super) fn send_signed(
-    context: &Context,
-    home: &Home,
-    sending: &Sending,
-    sign: impl FnOnce(&mut Connection) -> Result<Transaction>,
-) -> Result<()> {
-    let mut node = context.running_node(NEEDS_A_NODE)?;
-    let transaction = sign(&mut node)?;
-    send(context, home, &mut node, transaction, sending, None)
-}
-
 fn send(
     context: &Context,
-    home: &Home,
-    node: &mut Connection,
-    transaction: Transaction,
+    mut node: Connection,
+    draft: Draft,
     sending: &Sending,
     program: Option<ContractId>,
 ) -> Result<()> {
-    let from = sending.at_height.unwrap_or(0).max(node.read::<Status>(Public::Status)?.height + 1);
-    let Submitted { id, deferred } =
-        node.ask(Request::Send { transaction, at_height: sending.at_height })?;
-    let mined = sending.wait.then(|| wait(node, id, from)).transpose()?;
-    // A paid action that traps leaves a receipt that is a success, because the fee was paid.
-    let inner_trap = mined
-        .as_ref()
-        .zip(home.network.coin())
-        .filter(|_| sending.fee.is_some())
-        .and_then(|(mined, coin)| {
-            let events = mined
-                .receipt
-                .events
-                .iter()
-                .map(|event| Event { program: event.program, payload: event.payload.0.clone() });
-            coin::action_trap(
-                &coin,
-                &Receipt { status: 0, compute: 0, state: 0, growth: 0, events: events.collect() },
-            )
-        });
-    let trapped = inner_trap
-        .or(mined.as_ref().map(|mined| mined.receipt.status))
-        .filter(|&status| status != 0);
-    context.output.report(&Sent { id, program, deferred, mined }, |sent| {
-        let fields = Fields::default().add("transaction", id).add_all("program", program);
-        match &sent.mined {
-            Some(mined) => show::receipt(fields.add("height", mined.height), &mined.receipt).end(),
-            None if deferred => fields.add("status", "deferred; see `ting deferred list`").end(),
-            None => fields.add("status", "waits in the mempool").end(),
-        }
-    })?;
-    trapped
-        .map_or(Ok(()), |status| Err(anyhow!("it was mined, and trapped: {}", status_name(status))))
+    let token =
+        getrandom::u64().map_err(|error| anyhow!("the system gives no random bytes: {error}"))?;
+    let insists = sending.compute_limit.is_some() && sending.state_limit.is_some();
+    let instruction = Instruction::Send(mempool::Sending {
+        draft,
+        at_height: sending.at_height.unwrap_or(0),
+        insists,
+        token,
+    });
+    let from = node.read::<Status>(Public::Status)?.height + 1;
+    let sent = match node.request(Request::Obey(instruction)) {
+        Err(failure) if failure.code == STOPPING => find_out(context, token)?,
+        answer => answer?.parse()?,
+    };
+    outcome::show(
+        context,
+        sent,
+        Followed { token: Some(token), from, program, wants_cancellation: false },
+        &sending.waiting,
+    )
 }
 
-/// Waits for the transaction to occur at or above a height.
-fn wait(node: &mut Connection, id: TxId, from: u64) -> Result<Occurrence> {
-    let mut missing = false;
-    for round in 0u64.. {
-        let found: Occurrences =
-            node.read(Public::Transaction { id, from, page: Page::default() })?;
-        if let Some(mined) = found.list.items.into_iter().next() {
-            return Ok(mined);
+/// The node ended before it answered. To fail now could make the operator pay twice, so this looks
+/// at what it stored: through the next node, or by opening the directory.
+fn find_out(context: &Context, token: u64) -> Result<Sent> {
+    let (home, deadline) = (context.home()?, context.dir.uptime() + ENDING_TIME);
+    let found = loop {
+        match context
+            .connect(&home, |node| node.ask::<Vec<Report>>(Request::Report(Lookup::Token(token))))
+        {
+            Err(error) if outcome::is_node_gone(&error) && context.dir.uptime() < deadline => {
+                std::thread::sleep(POLL_INTERVAL)
+            }
+            found => break found,
         }
-        let waits = found.pending
-            || node.ask::<Vec<DeferredItem>>(Request::Deferred)?.iter().any(|item| item.id == id);
-        // Once may be the moment between leaving one place and showing in the next.
-        ensure!(waits || !missing, "transaction {id} left the mempool without being mined");
-        missing = !waits;
-        if round == 100 {
-            log::info!(
-                "transaction {id} waits for a block; on a node that does not mine, `ting mine 1` makes one"
-            );
-        }
-        std::thread::sleep(POLL_INTERVAL * if round < 100 { 1 } else { 10 });
-    }
-    bail!("transaction {id} was never mined")
-}
-
-pub fn deferred(context: &Context, command: &Deferred) -> Result<()> {
-    let home = context.home()?;
-    if let Deferred::Drop { id } = command {
-        let dropped: serde_json::Value =
-            context.connect(&home, |node| node.ask(Request::DropDeferred(*id)))?;
-        return context.output.report(&dropped, |_| format!("dropped {id}"));
-    }
-    let items: Vec<DeferredItem> = context.connect(&home, |node| node.ask(Request::Deferred))?;
-    context.output.report(&List { items, next: None }, |list| {
-        let reason = |item: &DeferredItem| {
-            item.limits.map_or(format!("height {}", item.at_height), |_| "higher limits".into())
-        };
-        table(
-            ["WAITS FOR", "BYTES", "ID"],
-            list.items.iter().map(|item| {
-                [reason(item), item.transaction.0.len().to_string(), item.id.to_string()]
-            }),
-        )
-    })
+    };
+    let unknown = "the node stopped, and MAY HAVE STORED the transaction; see `ting tx list --all` before you send it again";
+    let report = found
+        .context(unknown)?
+        .pop()
+        .context("the node stopped before it stored the transaction, so nothing was sent")?;
+    let notes =
+        vec!["the node stopped, but had stored the transaction, and offers it when it runs".into()];
+    Ok(Sent { id: report.id, stage: report.status, notes })
 }

@@ -4,16 +4,16 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow};
 use indicatif::HumanBytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::args::{Heights, Paging};
 use super::output::{Fields, plural, table};
+use super::words::{self, word};
 use super::{Context, Reported};
-use crate::api::{DatabaseStats, Occurrences, Public, Request};
+use crate::api::{DatabaseStats, Public, Request};
 use crate::chain::{BlockRef, Tip};
-use crate::protocol::{Capacity, Hash, Hex, Limits, TxId};
-use crate::query::{BlockSummary, EventFilter, EventItem, List, Page, ReceiptJson, Status, Voting};
+use crate::protocol::{Capacity, Hash, Hex, Limits};
+use crate::query::{BlockSummary, EventFilter, EventItem, List, Page, Status, Voting};
 
 /// The last second of the year 9999. A block's time may be later, but no date can show it.
 const LAST_DATE_MS: u64 = 253_402_300_799_000;
@@ -26,14 +26,6 @@ impl From<Paging> for Page {
     fn from(Paging { limit, cursor }: Paging) -> Self {
         Self { limit, cursor }
     }
-}
-
-/// An enum's name as JSON has it.
-fn word(value: &impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|value| value.as_str().map(String::from))
-        .unwrap_or_default()
 }
 
 fn date(time_ms: u64) -> String {
@@ -50,7 +42,7 @@ fn capacities(numbers: &Limits) -> String {
     Capacity::ALL.map(|capacity| format!("{capacity} {}", numbers[capacity])).join(", ")
 }
 
-fn more(next: Option<&Hex>) -> String {
+pub(super) fn more(next: Option<&Hex>) -> String {
     next.map_or(String::new(), |cursor| format!("There are more: add --cursor {cursor}\n"))
 }
 
@@ -122,6 +114,7 @@ pub fn status(context: &Context) -> Result<()> {
             )
             .add("peers", status.peers)
             .add("mempool", plural(status.mempool, "transaction"))
+            .add("min fee", status.min_fee)
             .add_all("replaying", replaying)
             .add_all("reorganization", reorganization)
             .add_all("marked", &status.marks)
@@ -201,47 +194,6 @@ pub fn tips(context: &Context) -> Result<()> {
     })
 }
 
-pub(super) fn receipt(fields: Fields, receipt: &ReceiptJson) -> Fields {
-    let events =
-        receipt.events.iter().map(|event| format!("{} from {}", event.payload, event.program));
-    let status = if receipt.status == 0 {
-        receipt.status_name.clone()
-    } else {
-        format!("trap {}: {}", receipt.status, receipt.status_name)
-    };
-    let used =
-        format!("compute {}, state {}, growth {}", receipt.compute, receipt.state, receipt.growth);
-    fields.add("status", status).add("used", used).add_all("event", events)
-}
-
-pub fn transaction(context: &Context, id: TxId, page: Paging) -> Result<()> {
-    context.output.report(
-        &fetch::<Occurrences>(context, Public::Transaction { id, from: 0, page: page.into() })?,
-        |found| {
-            let occurrences = found.list.items.iter().map(|at| {
-                let fields = Fields::default()
-                    .add(
-                        "height",
-                        format!(
-                            "{}, position {}, {}",
-                            at.height,
-                            at.position,
-                            plural(at.confirmations, "confirmation")
-                        ),
-                    )
-                    .add("block", at.block);
-                receipt(fields, &at.receipt).end() + "\n"
-            });
-            let state = match (found.pending, found.list.items.is_empty()) {
-                (true, _) => "It waits in the mempool.\n",
-                (false, true) => "It is neither on the canonical chain nor in the mempool.\n",
-                (false, false) => "",
-            };
-            occurrences.collect::<String>() + state + &more(found.list.next.as_ref())
-        },
-    )
-}
-
 pub fn events(
     context: &Context,
     program: &str,
@@ -249,7 +201,8 @@ pub fn events(
     heights: &Heights,
     page: Paging,
 ) -> Result<()> {
-    let program = context.home()?.network.resolve(program).map_err(|error| anyhow!(error))?;
+    let network = context.home()?.network;
+    let program = network.resolve(program).map_err(|error| anyhow!(error))?;
     let filter = EventFilter { topic, from: heights.from, to: heights.to };
     context.output.report(
         &fetch::<List<EventItem>>(context, Public::Events { program, filter, page: page.into() })?,
@@ -259,7 +212,10 @@ pub fn events(
                     event.height.to_string(),
                     format!("{}.{}", event.position, event.index),
                     event.transaction.to_string(),
-                    event.payload.to_string(),
+                    match words::event(network.coin(), program, &event.payload) {
+                        Some(said) => format!("{}  {said}", event.payload),
+                        None => event.payload.to_string(),
+                    },
                 ]
             };
             table(["HEIGHT", "PLACE", "TRANSACTION", "PAYLOAD"], events.items.iter().map(row))

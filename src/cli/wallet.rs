@@ -8,10 +8,10 @@ use serde_json::json;
 use super::args::{Coin, Kv};
 use super::connection::Connection;
 use super::{Context, keys, output, send};
-use crate::api::{Public, Request};
-use crate::programs::coin::{self, Account};
+use crate::api::{AccountJson, Public, Request};
+use crate::programs::coin::Purpose;
 use crate::programs::kv::{self, Op};
-use crate::protocol::{Action, ContractId, Hash, Hex, RecordKey, decode};
+use crate::protocol::{Action, Hash, Hex, RecordKey};
 use crate::query::{Record, RecordRead};
 
 pub fn kv(context: &Context, command: Kv) -> Result<()> {
@@ -71,38 +71,22 @@ fn print_value(context: &Context, key: &str, record: Record) -> Result<()> {
 
 pub fn coin(context: &Context, command: Coin) -> Result<()> {
     let home = context.home()?;
-    let program = send::program(&home, "coin")?;
+    send::program(&home, "coin")?;
     match command {
         Coin::Balance { public_key, key } => {
             let owner = public_key.map_or_else(
-                || keys::load(&home.dir, &key).map(|key| Hash(coin::public_key(&key))),
-                Ok,
+                || keys::public(&home.dir, &key),
+                |text| keys::resolve(&home.dir, &text),
             )?;
-            let (Account { balance, nonce }, height) =
-                context.connect(&home, |node| account(node, &program, &owner.0))?;
-            context.output.report(&json!({ "public_key": owner, "balance": balance, "nonce": nonce, "height": height }), |_| balance.to_string())
+            let AccountJson { at_tip, height, .. } =
+                context.connect(&home, |node| node.read(Public::Account(Hash(owner.0))))?;
+            let report = json!({ "public_key": owner, "balance": at_tip.balance.0, "nonce": at_tip.nonce, "height": height });
+            context.output.report(&report, |_| at_tip.balance.to_string())
         }
-        Coin::Send { to, amount, sending } => send::send_signed(context, &home, &sending, |node| {
-            let fee = sending.fee.unwrap_or(home.config.min_fee(&home.network.genesis));
-            let (terms, key) = send::terms(&home, node, &sending, amount, fee)?;
-            Ok(terms.transfer(&key, &to.0, amount))
-        }),
+        Coin::Send { to, amount, sending } => {
+            let purpose =
+                Purpose::Transfer { recipient: keys::resolve(&home.dir, &to)?.0, amount: amount.0 };
+            send::send_transfer(context, &home, purpose, &sending)
+        }
     }
-}
-
-/// An account, and the height that it was read at.
-fn account(
-    node: &mut Connection,
-    program: &ContractId,
-    owner: &coin::PublicKey,
-) -> Result<(Account, u64)> {
-    let record: Record = node.read(Public::Record(RecordRead {
-        key: Account::record_key(program, owner),
-        height: None,
-        proof: false,
-    }))?;
-    Ok((
-        record.value.map(|value| decode("account", &value.0)).transpose()?.unwrap_or_default(),
-        record.height,
-    ))
 }

@@ -28,26 +28,25 @@ pub fn read<T: DeserializeOwned>(
     parse(&bytes).map(Some).map_err(|cause| FileError::Malformed { path: dir.path(name), cause })
 }
 
-/// The object in a file that the node writes itself, and can do without. One that does not parse,
-/// or that `check` objects to, is moved to `NAME.corrupt`.
+/// The object in a file that the node writes itself, and can do without. One that does not parse
+/// is set aside.
 pub fn read_or_set_aside<T: DeserializeOwned + Default>(
     dir: &Dir,
     name: &str,
-    check: impl FnOnce(&T) -> Result<(), &'static str>,
 ) -> Result<T, StorageError> {
-    let problem = match read(dir, name) {
-        Ok(None) => return Ok(T::default()),
-        Ok(Some(value)) => match check(&value) {
-            Ok(()) => return Ok(value),
-            Err(cause) => FileError::Malformed { path: dir.path(name), cause: cause.into() },
-        },
-        Err(FileError::Storage(error)) => return Err(error),
-        Err(malformed) => malformed,
-    };
+    match read(dir, name) {
+        Ok(value) => Ok(value.unwrap_or_default()),
+        Err(FileError::Storage(error)) => Err(error),
+        Err(malformed) => set_aside(dir, name, &malformed).map(|()| T::default()),
+    }
+}
+
+/// Moves a file to `NAME.corrupt`, and says why.
+pub fn set_aside(dir: &Dir, name: &str, problem: &FileError) -> Result<(), StorageError> {
     let corrupt = format!("{name}.corrupt");
     dir.rename(name, &corrupt)?;
     log::warn!("{problem}; moved it to {corrupt}, and starting without it");
-    Ok(T::default())
+    Ok(())
 }
 
 /// What to say of a file that begins with these bytes, if it is compressed or an archive.

@@ -1,9 +1,9 @@
 //! Signing keys: `keys/NAME.key` holds 32 secret bytes, as hex.
 
-use super::FileError;
+use super::{DEV_NETWORK, FileError, KEYS_DIR, KEYS_LOCK_FILE};
 use crate::disk::Dir;
-use crate::programs::coin::SigningKey;
-use crate::protocol::Hash;
+use crate::programs::coin::{CheckedKey, SigningKey};
+use crate::protocol::{Genesis, Hash};
 
 const MAX_FILE_BYTES: u64 = 1 << 10;
 
@@ -18,4 +18,51 @@ pub fn read_key(dir: &Dir, file: &str) -> Result<Option<SigningKey>, FileError> 
         }
     })?;
     Ok(Some(SigningKey::from(secret.0)))
+}
+
+/// The file of the key with this name.
+pub fn key_file(name: &str) -> Result<String, String> {
+    let is_plain = (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    match is_plain {
+        true => Ok(format!("{KEYS_DIR}/{name}.key")),
+        false => {
+            Err(format!("{name:?} is not a key's name: use 1 to 64 letters, digits, `-` and `_`"))
+        }
+    }
+}
+
+/// The key with this name. A name that has none is an error too.
+pub fn load_key(dir: &Dir, name: &str) -> anyhow::Result<SigningKey> {
+    read_key(dir, &key_file(name).map_err(anyhow::Error::msg)?)?.ok_or_else(|| {
+        anyhow::anyhow!(
+            "there is no key {name:?} in {}; `ting key new {name}` makes one",
+            dir.path(KEYS_DIR).display()
+        )
+    })
+}
+
+/// The names of all keys, in order.
+pub fn list_keys(dir: &Dir) -> crate::error::Result<Vec<String>> {
+    let files = dir.list(KEYS_DIR)?;
+    Ok(files.iter().filter_map(|file| file.strip_suffix(".key")).map(String::from).collect())
+}
+
+/// Why coins that are mined for this key may be lost. A key that was never here is no such reason:
+/// it may be kept offline.
+pub fn reward_warning(dir: &Dir, genesis: &Genesis, reward_to: CheckedKey) -> Option<String> {
+    if !reward_to.can_have_an_owner() {
+        return Some(format!(
+            "reward_to is {reward_to}, which is no public key: nobody can spend its rewards, or anybody can"
+        ));
+    }
+    // `ting init` makes a key on every network but this one, and making a key leaves the lock file.
+    let had_keys = genesis.name != DEV_NETWORK || dir.exists(KEYS_LOCK_FILE).unwrap_or(false);
+    (had_keys && list_keys(dir).unwrap_or_default().is_empty()).then(|| {
+        format!(
+            "reward_to is {reward_to}, but {} is gone or empty, so its rewards cannot be spent from here. Restore it \
+             from a backup. If the key is kept elsewhere, `ting key new` ends this warning",
+            dir.path(KEYS_DIR).display()
+        )
+    })
 }

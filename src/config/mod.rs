@@ -4,8 +4,10 @@ mod json;
 mod keys;
 mod settings;
 
-pub use json::{FileError, MAX_FILE_BYTES, compression, parse, pretty, read, read_or_set_aside};
-pub use keys::read_key;
+pub use json::{
+    FileError, MAX_FILE_BYTES, compression, parse, pretty, read, read_or_set_aside, set_aside,
+};
+pub use keys::{key_file, list_keys, load_key, read_key, reward_warning};
 pub use settings::{Config, PeerAddress, Ranged, Votes};
 
 pub const CONFIG_FILE: &str = "config.json";

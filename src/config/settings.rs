@@ -9,7 +9,8 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::DEV_NETWORK;
-use crate::protocol::{Genesis, Hash, Limits};
+use crate::programs::coin::CheckedKey;
+use crate::protocol::{Genesis, Limits};
 
 const REST_PORT: u16 = 7341;
 const P2P_PORT: u16 = 7340;
@@ -43,7 +44,7 @@ pub struct Config {
     discover_peers: Option<bool>,
     pub mine: bool,
     /// An Ed25519 public key.
-    pub reward_to: Option<Hash>,
+    pub reward_to: Option<CheckedKey>,
     pub votes: Votes,
     pub durability_log: Option<PathBuf>,
 }

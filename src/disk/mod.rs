@@ -33,6 +33,8 @@ pub enum Site {
     NewSegment,
     /// `chain.redb`, whenever redb asks.
     Database,
+    /// `deferred.json`, after a line was appended.
+    Deferred,
     /// A small file's new contents, before they take its name.
     Replacement,
     /// The parent of something renamed.
@@ -43,6 +45,8 @@ pub enum Site {
     OpeningDirectory,
     /// `chain.redb`, before it is dropped from the page cache, which keeps what is unsynced.
     OpeningDatabase,
+    /// `deferred.json`, in which a killed node may have left a line unsynced.
+    OpeningDeferred,
     /// A segment from the cursor on, in which a killed node may have left frames unsynced.
     OpeningSegment,
     /// `blocks/`, in which a killed node may have left a new segment's name unsynced.

@@ -14,7 +14,7 @@ use crate::config::{self, GENESIS_FILE};
 use crate::disk::{Dir, Mode};
 use crate::error::StorageError;
 use crate::execute::Network;
-use crate::mempool::Sender;
+use crate::mempool::Instruction;
 use crate::node::{Home, Lock, Node, Purpose};
 use crate::protocol::{BlockId, ChainId, CheckedBlock, ContractId, Genesis, Transaction, TxId};
 use crate::query::{self, Answer, Failure, FeedItem, Kind, Page, Status};
@@ -113,9 +113,10 @@ impl Chain {
         self.api.connect(block, Source::Imported, Duration::MAX)
     }
 
-    /// Puts a transaction in the mempool as the operator's, which needs no fee.
+    /// Sends a transaction as the operator's, which needs no fee. When this returns `Ok`, no crash
+    /// loses it. A signed one that cannot be paid is refused.
     pub fn send(&self, transaction: Transaction) -> Result<TxId, Failure> {
-        Ok(self.api.submit(transaction, Sender::Operator { at_height: None })?.id)
+        Ok(self.api.obey(Instruction::Send(transaction.into()))?.id)
     }
 
     /// Mines one block from the mempool, and returns once it is connected.
@@ -125,7 +126,7 @@ impl Chain {
 
     /// The last commit.
     pub fn view(&self) -> Result<View<'_>, Failure> {
-        Ok(View::new(self.api.reader.view()?))
+        Ok(View::new(self.api.reader.view()?, self))
     }
 
     /// Up to 100 steps of the way from the block `after` to the tip, or from genesis without one.

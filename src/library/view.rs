@@ -1,7 +1,5 @@
 //! One commit, as the library shows it.
 
-use std::marker::PhantomData;
-
 use super::Chain;
 use crate::chain::BlockRef;
 use crate::protocol::{BlockId, ContractId, Hash, RecordKey, TxId};
@@ -14,7 +12,7 @@ use crate::store;
 /// cannot reuse the pages that later commits free.
 pub struct View<'a> {
     view: store::View,
-    chain: PhantomData<&'a Chain>,
+    chain: &'a Chain,
 }
 
 /// Makes the borrow last until the view is gone, so that no chain can be closed under one.
@@ -22,9 +20,9 @@ impl Drop for View<'_> {
     fn drop(&mut self) {}
 }
 
-impl View<'_> {
-    pub(super) fn new(view: store::View) -> Self {
-        Self { view, chain: PhantomData }
+impl<'a> View<'a> {
+    pub(super) fn new(view: store::View, chain: &'a Chain) -> Self {
+        Self { view, chain }
     }
 
     /// The last canonical block.
@@ -65,7 +63,7 @@ impl View<'_> {
 
     /// A page of a transaction's canonical occurrences, oldest first.
     pub fn occurrences(&self, id: TxId, page: &Page) -> Result<List<Occurrence>, Failure> {
-        query::occurrences(&self.view, id, 0, page)
+        query::occurrences(&self.view, self.chain.program("coin"), id, 0, page)
     }
 
     /// A page of a program's canonical events, oldest first.

@@ -1,34 +1,29 @@
-//! Which transactions may wait.
+//! Which transactions of clients and peers may wait.
 
-use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::pool::Entry;
+use super::check::{find_occurrence, find_success};
+use super::debit::Debit;
+use super::pool::{Entry, MAX_PER_SENDER};
+use super::rejection::{NotTaken, Rejection, Verdict, verdict};
+use super::weight::least_fee;
 use crate::error::Result;
-use crate::execute::Pending;
-use crate::programs::coin::{self, Order};
-use crate::protocol::{Action, EMPTY_BLOCK_BYTES, Hash, Limits, Transaction, TxId, encoded_len};
-use crate::query::next_context;
-use crate::store::{BlockKey, Place, Subject, View};
-use crate::vm::{Applied, BlockContext, Outcome, Run, Trap, status_name};
+use crate::programs::coin;
+use crate::protocol::{Action, Limits, Transaction, TxId};
+use crate::store::View;
 
-/// How many transactions of one key may wait.
-const MAX_PER_SENDER: usize = 64;
 /// Checking strangers' transactions gets this much compute a second, and may save up a few
 /// seconds' worth. At worst that is a quarter of one core.
 const COMPUTE_PER_SECOND: i64 = Limits::PRODUCTION.compute as i64 / 4;
 const SAVED_COMPUTE: i64 = 8 * COMPUTE_PER_SECOND;
 
-/// Who a transaction comes from.
+/// Who a transaction comes from, if not from the operator.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sender {
-    /// Over the control channel. It pays no fee, and may ask to wait for a height.
-    Operator {
-        at_height: Option<u64>,
-    },
     /// Over REST.
     Client,
     Peer,
@@ -36,39 +31,20 @@ pub enum Sender {
     Chain,
 }
 
+/// Whether a transaction that is not refused was new.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "code")]
+pub enum Arrived {
+    Accepted,
+    AlreadyWaiting,
+    AlreadyMined { height: u64 },
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Submitted {
     pub id: TxId,
-    /// It waits in `deferred.json`, for a height or for limits to rise.
-    pub deferred: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Rejection {
-    #[error("the transaction has {bytes} bytes, and {what} allows {limit}")]
-    TooLarge { bytes: u64, limit: u64, what: &'static str },
-    #[error("the transaction pays a fee of {fee}, and this node asks for {min_fee} (min_fee)")]
-    Unpaid { fee: u64, min_fee: u64 },
-    #[error("the transaction traps: {0}")]
-    Traps(String),
-    #[error("the transaction does not fit in a block")]
-    NeverFits,
-    #[error(
-        "a transaction with this key and nonce already waits; replacing it takes a fee above {0}"
-    )]
-    Underbid(u64),
-    #[error("{MAX_PER_SENDER} transactions of this key already wait")]
-    SenderLimit,
-    #[error("the transaction is already on the chain")]
-    OnChain,
-    #[error("the mempool is full of transactions that pay as much or more (mempool_mib)")]
-    Full,
-    #[error("deferred.json is full; `ting deferred drop` makes room")]
-    DeferredFull,
-    #[error("{0}; make room, and try again")]
-    DiskFull(String),
-    #[error("too many transactions are being checked; try again in a moment")]
-    Busy,
+    #[serde(flatten)]
+    pub arrived: Arrived,
 }
 
 /// The compute that checks may still spend. It goes below zero by at most one check.
@@ -88,27 +64,18 @@ impl Budget {
             (SAVED_COMPUTE.min(self.compute.saturating_add(earned as i64)), now);
         self.compute > 0
     }
-}
 
-/// Whether a transaction occurs on the canonical chain at or above a height.
-pub(super) fn is_on_chain(view: &View, id: TxId, from: u64) -> Result<bool> {
-    let (from, mut found) = (Place { block: BlockKey::first_at(from), ..Place::default() }, false);
-    view.places(&Subject::Transaction(id), (from, u64::MAX), u64::MAX, |_| {
-        found = true;
-        Ok(ControlFlow::Break(()))
-    })?;
-    Ok(found)
+    /// The debt is bounded, or one check on a network with high limits would stop all for minutes.
+    pub fn spend(&mut self, compute: u64) {
+        self.compute =
+            self.compute.saturating_sub_unsigned(compute.max(coin::RESERVE)).max(-SAVED_COMPUTE);
+    }
 }
 
 impl Mempool {
-    pub fn submit(
-        &mut self,
-        transaction: Transaction,
-        sender: Sender,
-    ) -> Result<Result<Submitted, Rejection>> {
-        self.catch_up()?;
-        let view = self.reader.view()?;
-        self.admit(&view, transaction, sender)
+    pub fn submit(&mut self, transaction: Transaction, sender: Sender) -> Verdict<Submitted> {
+        let view = self.catch_up()?;
+        self.admit(&view, Arc::new(transaction), sender)
     }
 
     /// Takes peers' transactions in order, and returns those that the budget did not reach.
@@ -126,131 +93,98 @@ impl Mempool {
     pub(super) fn admit(
         &mut self,
         view: &View,
-        transaction: Transaction,
+        transaction: Arc<Transaction>,
         sender: Sender,
-    ) -> Result<Result<Submitted, Rejection>> {
-        let entry = Entry::new(transaction, matches!(sender, Sender::Operator { .. }));
-        let id = entry.id;
-        if let Sender::Operator { at_height: Some(height) } = sender
-            && height > view.metadata.tip.height + 1
-        {
-            return self.defer(entry, height, None);
+    ) -> Verdict<Submitted> {
+        let (id, debit) = (transaction.id(), Debit::of(self.coin, &transaction));
+        if self.pool.read().get(&id).is_some() {
+            return Ok(Ok(Submitted { id, arrived: Arrived::AlreadyWaiting }));
         }
-        if !entry.operators && self.pool.read().rank_of(&id).is_some() {
-            return Ok(Ok(Submitted { id, deferred: false }));
-        }
-        // A client that posts a transaction again means it. A peer only passes on what it heard.
-        if sender == Sender::Peer && is_on_chain(view, id, 0)? {
-            return Ok(Err(Rejection::OnChain));
-        }
-        let context = next_context(view, self.setup.dir.time_ms())?;
-        let limits = context.limits;
-        Ok(match self.check(view, context, entry.clone(), sender)? {
-            Ok(entry) => match self.pool.write().insert(entry) {
-                true => Ok(Submitted { id, deferred: false }),
-                false => Err(Rejection::Full),
-            },
-            Err(Rejection::NeverFits) if entry.operators => {
-                return self.defer(entry, 0, Some(limits));
-            }
-            Err(rejection) => Err(rejection),
-        })
+        let has_budget = sender == Sender::Chain || self.budget.has_any(self.setup.dir.uptime());
+        let entry = Entry::new(id, transaction.clone(), None);
+        let arrived = match debit {
+            None => self.admit_unsigned(view, entry, sender, has_budget),
+            Some(_) if !has_budget => Err(Rejection::Busy.into()),
+            Some(debit) => self.admit_signed(view, entry, debit, sender).map_err(|cause| {
+                // Only a client hears why, so only for a client is that worth a signature's check.
+                if sender != Sender::Client {
+                    return cause;
+                }
+                self.budget.spend(coin::COMPUTE_LIMIT);
+                self.blame_signature(&transaction, cause)
+            }),
+        };
+        verdict(arrived.map(|arrived| Submitted { id, arrived }))
     }
 
-    pub(super) fn must_pay(&self, entry: &Entry) -> bool {
-        self.min_fee > 0 && !entry.operators
-    }
-
-    /// Runs a transaction at the tip, if that is needed to learn its fee or check its module.
-    pub(super) fn check(
+    fn admit_unsigned(
         &mut self,
         view: &View,
-        context: BlockContext<'_>,
-        mut entry: Entry,
+        entry: Entry,
         sender: Sender,
-    ) -> Result<Result<Entry, Rejection>> {
-        let (bytes, limit) =
-            (encoded_len(&*entry.transaction), self.pool.read().largest_transaction_bytes());
-        if bytes > limit {
-            return Ok(Err(Rejection::TooLarge { bytes, limit, what: "mempool_mib" }));
-        }
-        let limit = context.limits.data.saturating_sub(EMPTY_BLOCK_BYTES);
-        if bytes > limit {
-            let too_large = Rejection::TooLarge { bytes, limit, what: "a block's data limit" };
-            return Ok(Err(if entry.operators { Rejection::NeverFits } else { too_large }));
-        }
-        let order = self.coin.and_then(|coin| Order::of(&coin, &entry.transaction));
-        let (fee, min_fee) = (order.map_or(0, |order| order.fee), self.min_fee);
-        if self.must_pay(&entry) && fee < min_fee {
-            return Ok(Err(Rejection::Unpaid { fee, min_fee }));
-        }
-        if order.is_none() && matches!(entry.transaction.action, Action::Call { .. }) {
-            return Ok(Ok(entry));
-        }
-        let mut earlier: Vec<Entry> = order.map_or(vec![], |order| {
-            self.pool.read().of_sender(&order).map(|(_, entry)| entry.clone()).collect()
-        });
-        let rival = earlier
-            .pop_if(|last| last.order.map(|order| order.nonce) == order.map(|order| order.nonce));
-        if let Some(rival) = rival.and_then(|rival| rival.order).filter(|rival| rival.fee >= fee) {
-            return Ok(Err(Rejection::Underbid(rival.fee)));
-        }
-        if earlier.len() >= MAX_PER_SENDER {
-            return Ok(Err(Rejection::SenderLimit));
-        }
-        let budgeted = matches!(sender, Sender::Client | Sender::Peer);
-        if budgeted && !self.budget.has_any(self.setup.dir.uptime()) {
-            return Ok(Err(Rejection::Busy));
-        }
-        let (outcome, spent) = self.try_out(view, context, &earlier, &entry)?;
-        if budgeted {
-            self.budget.compute = self.budget.compute.saturating_sub_unsigned(spent);
-        }
-        let Some(Outcome { receipt, trap, .. }) = outcome else {
-            return Ok(Err(Rejection::NeverFits));
-        };
-        // A signed transaction that came by the way may only be early. Mining it as a trap would
-        // put it on the chain, and no node would take it from a peer again.
-        let in_passing = order.is_some() && matches!(sender, Sender::Peer | Sender::Chain);
-        if receipt.status != 0
-            && (self.must_pay(&entry) || in_passing || receipt.status == Trap::ModuleRefused as u8)
+        has_budget: bool,
+    ) -> Result<Arrived, NotTaken> {
+        self.check_size(view, &entry.transaction)?;
+        self.check_fee(0, entry.weight)?;
+        // A client that posts it again means it. A peer only passes on what it heard.
+        if sender == Sender::Peer
+            && find_occurrence(view, entry.id, 0..=u64::MAX, |_| Ok(true))?.is_some()
         {
-            return Ok(Err(Rejection::Traps(
-                trap.unwrap_or_else(|| status_name(receipt.status).into()),
-            )));
+            return Err(Rejection::OnChain.into());
         }
-        entry.order = order.filter(|_| receipt.status == 0);
-        Ok(Ok(entry))
+        let entry = match entry.transaction.action {
+            _ if has_budget => self.check(view, entry, None)?,
+            // It pays nothing, so it comes last and can keep nothing out of a block.
+            Action::Call { .. } => entry,
+            Action::Deploy { .. } => return Err(Rejection::Busy.into()),
+        };
+        self.insert(entry)
     }
 
-    /// The outcome of `entry` after its sender's `earlier` ones, if it fits in a block, and the
-    /// compute that finding out took.
-    fn try_out(
-        &self,
+    fn admit_signed(
+        &mut self,
         view: &View,
-        context: BlockContext<'_>,
-        earlier: &[Entry],
-        entry: &Entry,
-    ) -> Result<(Option<Outcome>, u64)> {
-        let limits = context.limits;
-        let mut state = Pending::new(view, 0);
-        let (mut spent, mut outcome) = (0u64, None);
-        // Each runs as if in a block of its own, since they need not fit in one together.
-        for Entry { transaction, .. } in earlier.iter().chain([entry]) {
-            let mut run = Run::new(&self.setup.vm, &state, BlockContext { ..context });
-            outcome = if let Applied::Done(outcome) = run.apply(transaction)? {
-                Some(outcome)
-            } else {
-                None
-            };
-            spent = spent.saturating_add(
-                outcome
-                    .as_ref()
-                    .map_or(limits.compute, |outcome| outcome.receipt.compute.max(coin::RESERVE)),
-            );
-            let written = run.into_written();
-            state.push(written, Hash::ZERO, &[]);
+        entry: Entry,
+        debit: Debit,
+        sender: Sender,
+    ) -> Result<Arrived, NotTaken> {
+        let at_tip = self.account(view, &debit.sender)?;
+        if debit.nonce < at_tip.nonce {
+            let mined = if sender == Sender::Client { find_success(view, entry.id)? } else { None };
+            self.budget.spend(mined.map_or(0, |_| coin::COMPUTE_LIMIT));
+            let spent = Rejection::SpentNonce { nonce: debit.nonce, next: at_tip.nonce };
+            return Ok(mined
+                .map(|place| Arrived::AlreadyMined { height: place.block.height })
+                .ok_or(spent)?);
         }
-        Ok((outcome, spent))
+        self.check_fee(debit.fee, entry.weight)?;
+        if self.deferred.holder(&debit.sender, debit.nonce).is_some() {
+            return Err(Rejection::NonceTaken.into());
+        }
+        self.check_bid(&debit)?;
+        let account = self.pool.read().account_after(&debit.sender, at_tip, debit.nonce);
+        if account.nonce - at_tip.nonce >= MAX_PER_SENDER as u64 {
+            return Err(Rejection::SenderLimit(MAX_PER_SENDER).into());
+        }
+        let entry = self.check(view, entry, Some((debit, account)))?;
+        self.check_fee(debit.fee, entry.weight)?;
+        self.insert(entry)
+    }
+
+    pub(super) fn check_fee(&self, fee: u64, weight: u64) -> Result<(), Rejection> {
+        let least_fee = least_fee(self.min_fee, weight);
+        if fee < least_fee { Err(Rejection::Unpaid { fee, least_fee }) } else { Ok(()) }
+    }
+
+    /// A transaction replaces one in the pool only for a higher fee.
+    pub(super) fn check_bid(&self, debit: &Debit) -> Result<(), Rejection> {
+        let rival_fee = self.pool.read().rival(debit).map(Entry::fee);
+        rival_fee
+            .filter(|fee| *fee >= debit.fee)
+            .map_or(Ok(()), |fee| Err(Rejection::Underbid(fee)))
+    }
+
+    fn insert(&self, entry: Entry) -> Result<Arrived, NotTaken> {
+        Ok(self.pool.write().insert(entry).then_some(Arrived::Accepted).ok_or(Rejection::Full)?)
     }
 }

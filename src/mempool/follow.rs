@@ -1,72 +1,79 @@
 //! Catching up with the chain: mined transactions leave the pool, and disconnected ones return.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use super::Mempool;
 use super::admit::Sender;
+use super::check::find_occurrence;
+use super::debit::Debit;
+use super::deferred::{Item, Mined};
+use super::pool::Rank;
 use crate::error::{Result, StorageError};
-use crate::programs::coin::{self, Order};
+use crate::programs::coin::{self, Purpose};
 use crate::protocol::{CheckedBlock, Transaction, TxId, encoded_len};
 use crate::store::{BlockKey, View};
 
-/// How many blocks are read from one view, and how deep transactions are taken back from.
+/// How many blocks are read from one view, and how deep strangers' transactions are taken back from.
 const BLOCKS_AT_A_TIME: u64 = 256;
 
+/// Strangers' transactions out of disconnected blocks, oldest first.
+type Returning = Vec<(TxId, Transaction)>;
+
 impl Mempool {
-    pub fn catch_up(&mut self) -> Result<()> {
-        let mut returning = vec![];
+    /// Returns a view of the tip that it has reached.
+    pub fn catch_up(&mut self) -> Result<View> {
+        let (mut returning, mut view) = (vec![], self.reader.view()?);
+        if self.tip == view.metadata.tip {
+            return Ok(view);
+        }
         loop {
             self.setup.vm.check_stop()?;
-            let view = self.reader.view()?;
             let tip = view.metadata.tip;
-            if self.tip == tip && returning.is_empty() {
-                return Ok(());
-            }
             self.step_back(&view, &mut returning)?;
-            if self.pool.read().is_empty() && self.deferred.is_empty() && returning.is_empty() {
-                self.tip = tip;
-            }
             for height in self.tip.height + 1..=tip.height.min(self.tip.height + BLOCKS_AT_A_TIME) {
-                self.tip = view.canonical_at(height)?;
-                if let Some(block) = readable(&view, &self.tip)? {
-                    self.remove_mined(&block, &mut returning)?;
+                if self.pool.read().is_empty()
+                    && self.deferred.unmined().next().is_none()
+                    && returning.is_empty()
+                {
+                    self.tip = tip;
+                    break;
                 }
+                self.step_forward(&view, view.canonical_at(height)?, &mut returning)?;
             }
             if self.tip == tip {
-                for (id, transaction) in returning {
-                    let operators = self.operators_mined.pop(&id).is_some();
-                    _ = self.admit(
-                        &view,
-                        transaction,
-                        if operators {
-                            Sender::Operator { at_height: None }
-                        } else {
-                            Sender::Chain
-                        },
-                    )?;
-                }
-                return self.release_deferred(&view);
+                break;
             }
+            view = self.reader.view()?;
         }
+        // One key's transactions may be partly the operator's, and each needs those before it.
+        for (_, transaction) in returning {
+            if let Some(debit) = Debit::of(self.coin, &transaction) {
+                self.offer_signed(&view, &debit.sender)?;
+            }
+            _ = self.admit(&view, Arc::new(transaction), Sender::Chain)?;
+        }
+        self.offer(&view)?;
+        self.pool.write().renew_operators();
+        Ok(view)
     }
 
-    /// Goes back to the canonical chain, and gathers the transactions on the way, oldest first.
-    fn step_back(&mut self, view: &View, returning: &mut Vec<(TxId, Transaction)>) -> Result<()> {
+    /// Goes back to the canonical chain, and takes back the transactions on the way.
+    fn step_back(&mut self, view: &View, returning: &mut Returning) -> Result<()> {
         let claim = self.coin.map(coin::claim_reward);
         let (mut room, mut depth) = (self.pool.read().largest_transaction_bytes(), 0);
         while !view.is_canonical(&self.tip)? {
-            let Some(row) = view.stored(&self.tip)? else {
-                self.tip = view.metadata.tip;
-                break;
-            };
-            if depth < BLOCKS_AT_A_TIME
-                && room > 0
-                && let Some(block) = readable(view, &self.tip)?
-            {
-                let transactions =
-                    block.transaction_ids().iter().copied().zip(block.transactions.iter().cloned());
-                returning.splice(
-                    ..0,
-                    transactions.filter(|(_, transaction)| Some(transaction) != claim.as_ref()),
-                );
+            let Some(row) = view.stored(&self.tip)? else { return self.find_a_foothold(view) };
+            let has_own = self.deferred.mined_from(self.tip.height).next().is_some();
+            let takes_others = depth < BLOCKS_AT_A_TIME && room > 0;
+            let block = if has_own || takes_others { readable(view, &self.tip)? } else { None };
+            let own = self.take_back_from(self.tip.height, block.as_ref());
+            if let Some(block) = block.filter(|_| takes_others) {
+                let all = (0..).zip(block.transaction_ids().iter().zip(&block.transactions));
+                let others = all.filter(|(position, (_, other))| {
+                    !own.contains(position) && Some(*other) != claim.as_ref()
+                });
+                returning.splice(..0, others.map(|(_, (id, other))| (*id, other.clone())));
                 room = room.saturating_sub(encoded_len(&block.transactions));
             }
             (self.tip, depth) = (BlockKey::parent_of(&row.header), depth + 1);
@@ -74,40 +81,137 @@ impl Mempool {
         Ok(())
     }
 
-    fn remove_mined(
-        &mut self,
-        block: &CheckedBlock,
-        returning: &mut Vec<(TxId, Transaction)>,
-    ) -> Result<()> {
-        let mut pool = self.pool.write();
-        for ((id, transaction), receipt) in
-            block.transaction_ids().iter().zip(&block.transactions).zip(&block.receipts)
-        {
-            if pool
-                .rank_of(id)
-                .and_then(|rank| pool.remove(&rank))
-                .is_some_and(|entry| entry.operators)
-            {
-                self.operators_mined.put(*id, ());
+    /// The operator's transactions from this height up are no longer mined. Returns their positions.
+    fn take_back_from(&mut self, height: u64, block: Option<&CheckedBlock>) -> BTreeSet<u32> {
+        let own: Vec<_> =
+            self.deferred.mined_from(height).map(|(item, mined)| (item.serial, mined)).collect();
+        for &(serial, mined) in &own {
+            let in_block = block.and_then(|block| block.transactions.get(mined.position as usize));
+            self.deferred.update(serial, |item| {
+                item.mined = None;
+                if let (None, Some(transaction)) = (&item.transaction, in_block) {
+                    item.replace(transaction.clone());
+                }
+            });
+        }
+        own.into_iter().map(|(_, mined)| mined.position).collect()
+    }
+
+    /// The block followed last is gone, as after `ting reindex --discard`, so the fork is unknown.
+    /// This goes well back, but not below a transaction of the operator's that is still mined.
+    fn find_a_foothold(&mut self, view: &View) -> Result<()> {
+        let (mut top, mut floor) = (self.tip.height.min(view.metadata.tip.height), 0);
+        loop {
+            let Some(block) = self.deferred.mined_from(0).next_back().map(|(_, mined)| mined.block)
+            else {
+                break;
+            };
+            if view.is_canonical(&block)? {
+                floor = block.height;
+                break;
             }
-            if let Some(order) = self
-                .coin
-                .and_then(|coin| Order::of(&coin, transaction))
-                .filter(|_| receipt.status == 0)
+            top = top.min(block.height);
+            self.take_back_from(block.height, None);
+        }
+        self.tip = view.canonical_at(top.saturating_sub(BLOCKS_AT_A_TIME).max(floor))?;
+        Ok(())
+    }
+
+    fn step_forward(
+        &mut self,
+        view: &View,
+        key: BlockKey,
+        returning: &mut Returning,
+    ) -> Result<()> {
+        if let Some(block) = readable(view, &key)? {
+            let transactions = block.transaction_ids().iter().zip(&block.transactions);
+            for (position, ((&id, transaction), receipt)) in
+                (0..).zip(transactions.zip(&block.receipts))
             {
-                pool.remove_spent(&order);
+                let mined = Mined { id, block: key, position, cancelled: false };
+                // A signed transaction that trapped has spent no nonce, and may yet be mined.
+                let spent = Debit::of(self.coin, transaction).filter(|_| receipt.status == 0);
+                let is_own = spent
+                    .is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
+                    || self.occurs(mined);
+                let mut pool = self.pool.write();
+                spent.iter().for_each(|debit| pool.remove_spent(debit));
+                if !is_own {
+                    pool.remove_strangers(&id);
+                }
+            }
+            let mined: BTreeSet<_> = block.transaction_ids().iter().collect();
+            returning.retain(|(id, _)| !mined.contains(id));
+        } else {
+            // The index still tells what the block has. `offer` finds the nonces that are spent.
+            for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
+                find_occurrence(view, id, key.height..=key.height, |place| {
+                    self.occurs(Mined {
+                        id,
+                        block: key,
+                        position: place.position,
+                        cancelled: false,
+                    });
+                    Ok(false)
+                })?;
             }
         }
-        drop(pool);
-        let mined: std::collections::BTreeSet<_> = block.transaction_ids().iter().collect();
-        returning.retain(|(id, _)| !mined.contains(id));
-        self.deferred.remove_mined(&self.setup.dir, |item| {
-            item.at_height <= block.header.height && mined.contains(&item.id)
-        })
+        self.tip = key;
+        Ok(())
+    }
+
+    /// Settles the operator's transaction with the nonce that a mined one has spent. True if that
+    /// is the same payment, though perhaps with a fee that this node never knew of.
+    fn nonce_is_spent(&mut self, debit: &Debit, transaction: &Transaction, mined: Mined) -> bool {
+        let purpose =
+            |transaction: &Transaction| self.coin.and_then(|coin| Purpose::of(&coin, transaction));
+        let is_alike = |item: &&Item| {
+            item.transaction.as_deref().is_some_and(|own| purpose(own) == purpose(transaction))
+        };
+        let rivals = || self.deferred.of_sender(&debit.sender, debit.nonce..=debit.nonce);
+        let exact = rivals().find(|item| item.id == mined.id || item.replaced.contains(&mined.id));
+        // One that has failed gave up its nonce, and what took that is another payment.
+        let same = exact.or_else(|| rivals().filter(|item| item.failure.is_none()).find(is_alike));
+        let same = same.map(|item| (item.serial, item.cancels && debit.is_empty()));
+        let others: Vec<_> = rivals()
+            .map(|item| item.serial)
+            .filter(|serial| same.is_none_or(|(same, _)| same != *serial))
+            .collect();
+        for serial in others {
+            self.fail(
+                serial,
+                format!(
+                    "its nonce was spent by transaction {}, at height {}",
+                    mined.id, mined.block.height
+                ),
+            );
+        }
+        same.map(|(serial, cancelled)| self.settle(serial, Mined { cancelled, ..mined })).is_some()
+    }
+
+    /// Settles the first of the operator's transactions that needs only to occur. False if none does.
+    fn occurs(&mut self, mined: Mined) -> bool {
+        let is_met = |item: &&Item| {
+            item.by_nonce().is_none() && (item.offered || item.at_height <= mined.block.height)
+        };
+        let first = self.deferred.with_id(mined.id, false).find(is_met).map(|item| item.serial);
+        first.map(|serial| self.settle(serial, mined)).is_some()
+    }
+
+    pub(super) fn settle(&mut self, serial: u64, mined: Mined) {
+        self.pool.write().remove(&Rank::operators(serial));
+        self.deferred.update(serial, |item| {
+            (item.mined, item.offered, item.obstacle) = (Some(mined), true, None)
+        });
+    }
+
+    pub(super) fn fail(&mut self, serial: u64, reason: String) {
+        self.pool.write().remove(&Rank::operators(serial));
+        self.deferred.update(serial, |item| _ = item.failure.get_or_insert(reason));
     }
 }
 
-/// A block, unless its frame is damaged: the pool can do without it.
+/// A block, unless its frame is damaged.
 fn readable(view: &View, block: &BlockKey) -> Result<Option<CheckedBlock>> {
     match view.block(block) {
         Err(StorageError::Unreadable { .. }) => Ok(None),

@@ -1,37 +1,50 @@
 //! The `mempool` role: transactions that wait for a block, and the templates made of them.
 //!
 //! All of it is policy, none of it consensus. It reads the chain through views only.
+//!
+//! ```text
+//! admit     what strangers send ─────────────────────────┐
+//! send      what the operator sends ─▶ deferred ─▶ offer ─┴▶ pool ─▶ template
+//! follow    takes what is mined out of both, and puts back what a reorganization undoes
+//! ```
+//!
+//! Only `deferred` is stored. It has each of the operator's transactions until it is well confirmed.
 
 mod admit;
+mod check;
+mod debit;
 mod deferred;
 mod follow;
+mod offer;
 mod pool;
+mod rejection;
+mod report;
+mod send;
 mod template;
+mod weight;
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-pub use admit::{Rejection, Sender, Submitted};
-pub use deferred::{DEFERRED_FILE, DeferredItem};
-use lru::LruCache;
+pub use admit::{Arrived, Sender, Submitted};
+pub use deferred::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file};
 use parking_lot::RwLock;
-pub use pool::Pool;
+pub use pool::{Pool, Waiting};
+pub use rejection::{Rejection, Verdict};
+pub use report::{Lookup, Report, Stage};
+pub use send::{Draft, Instruction, Sending, Sent};
 
 use crate::chain::Setup;
 use crate::config::Config;
 use crate::error::Result;
-use crate::protocol::{ContractId, Hash, Limits, TxId};
+use crate::programs::coin::PublicKey;
+use crate::protocol::{ContractId, Limits};
 use crate::store::{BlockKey, Reader};
-
-/// How many of the operator's mined transactions are still known as the operator's if a
-/// reorganization brings them back.
-const OPERATORS_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4_096).unwrap();
 
 pub struct Mempool {
     setup: Setup,
     reader: Reader,
     min_fee: u64,
-    reward_to: Option<Hash>,
+    reward_to: Option<PublicKey>,
     votes: Limits,
     /// The genesis program that takes fees and pays rewards, if the network has it.
     coin: Option<ContractId>,
@@ -39,33 +52,42 @@ pub struct Mempool {
     pool: Arc<RwLock<Pool>>,
     deferred: deferred::Deferred,
     budget: admit::Budget,
-    operators_mined: LruCache<TxId, ()>,
-    /// The block that the pool has caught up with.
+    next_block: Option<check::NextBlock>,
+    /// The block that the pool and the deferred transactions have caught up with.
     tip: BlockKey,
+    /// About the operator's transactions that are stuck or have failed.
+    warnings: Arc<RwLock<Vec<String>>>,
 }
 
 impl Mempool {
     pub fn open(setup: Setup, reader: Reader, config: &Config) -> Result<Self> {
-        let view = reader.view()?;
-        let genesis = &setup.network.genesis;
+        let (coin, pool_bytes) = (setup.network.coin(), config.mempool_mib.bytes());
+        let (deferred, tip) =
+            deferred::Deferred::load(&setup.dir, coin, pool_bytes, &reader.view()?)?;
         let mut mempool = Self {
-            min_fee: config.min_fee(genesis),
-            reward_to: config.reward_to,
+            min_fee: config.min_fee(&setup.network.genesis),
+            reward_to: config.reward_to.map(|key| key.0),
             votes: config.votes.into(),
-            coin: setup.network.coin(),
-            pool: Arc::new(RwLock::new(Pool::new(config.mempool_mib.bytes()))),
-            deferred: deferred::Deferred::load(&setup.dir, &view)?,
+            coin,
+            pool: Arc::new(RwLock::new(Pool::new(pool_bytes))),
+            deferred,
             budget: admit::Budget::new(setup.dir.uptime()),
-            operators_mined: LruCache::new(OPERATORS_REMEMBERED),
-            tip: view.metadata.tip,
+            next_block: None,
+            tip,
+            warnings: Arc::default(),
             setup,
             reader,
         };
-        mempool.release_deferred(&view)?;
+        let view = mempool.catch_up()?;
+        mempool.offer(&view)?;
         Ok(mempool)
     }
 
     pub fn pool(&self) -> Arc<RwLock<Pool>> {
         self.pool.clone()
+    }
+
+    pub fn warnings(&self) -> Arc<RwLock<Vec<String>>> {
+        self.warnings.clone()
     }
 }

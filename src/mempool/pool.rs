@@ -1,37 +1,71 @@
 //! The waiting transactions, best first, within a number of bytes.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::programs::coin::{Order, PublicKey};
-use crate::protocol::{Transaction, TxId, encoded_len};
+use borsh::{BorshDeserialize, BorshSerialize};
+use serde::{Deserialize, Serialize};
 
+use super::debit::Debit;
+use super::weight::{TRANSFER_WEIGHT, least_fee, rate, weight};
+use crate::programs::coin::{Account, Coins, PublicKey};
+use crate::protocol::{Hash, Limits, Transaction, TxId, Usage, encoded_len};
+use crate::query::{Answer, List, Page};
+
+/// How many transactions of one key may wait, unless they are the operator's.
+pub(super) const MAX_PER_SENDER: usize = 64;
 /// What an entry takes in the pool's own tables.
 const ENTRY_BYTES: u64 = 512;
 
-/// Lower is better: the operator's in the order sent, then the others by fee and by arrival.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// Lower is better: the operator's in the order sent, then the others by what they pay for their
+/// weight, and by arrival.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
+)]
 pub(super) struct Rank {
-    operators: Reverse<bool>,
-    fee: Reverse<u64>,
+    serial: u64,
+    /// Counted down from the greatest.
+    rate: u128,
     arrival: u64,
 }
 
-const BEST: Rank = Rank { operators: Reverse(true), fee: Reverse(u64::MAX), arrival: 0 };
+impl Rank {
+    pub fn operators(serial: u64) -> Self {
+        Self { serial, ..Self::default() }
+    }
+
+    fn strangers(fee: u64, weight: u64, arrival: u64) -> Self {
+        Self { serial: u64::MAX, rate: !rate(fee, weight), arrival }
+    }
+}
 
 #[derive(Debug, Clone)]
 pub(super) struct Entry {
     pub id: TxId,
     pub transaction: Arc<Transaction>,
-    pub operators: bool,
-    /// The sender, nonce and fee of a `coin` transaction that was seen to pay.
-    pub order: Option<Order>,
+    /// Of the deferred transaction that this is, if it is the operator's.
+    pub serial: Option<u64>,
+    /// Of a signed transaction that was seen to pay.
+    pub debit: Option<Debit>,
+    /// What it used when it was tried at the tip; only its bytes if it was not.
+    pub usage: Usage,
+    pub weight: u64,
+    /// The count of arrivals when it was last due to be announced.
+    arrival: u64,
 }
 
 impl Entry {
-    pub fn new(transaction: Transaction, operators: bool) -> Self {
-        Self { id: transaction.id(), transaction: Arc::new(transaction), operators, order: None }
+    pub fn new(id: TxId, transaction: Arc<Transaction>, serial: Option<u64>) -> Self {
+        let usage = Usage { data: encoded_len(&*transaction), ..Usage::default() };
+        Self { id, transaction, serial, debit: None, usage, weight: TRANSFER_WEIGHT, arrival: 0 }
+    }
+
+    pub fn using(self, usage: Usage, limits: &Limits) -> Self {
+        Self { usage, weight: weight(&usage, limits), ..self }
+    }
+
+    pub fn fee(&self) -> u64 {
+        self.debit.map_or(0, |debit| debit.fee)
     }
 
     fn bytes(&self) -> u64 {
@@ -39,20 +73,33 @@ impl Entry {
     }
 }
 
+/// An entry, as anyone may see it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub id: TxId,
+    pub sender: Option<Hash>,
+    pub nonce: Option<u64>,
+    pub fee: Coins,
+    /// What this node asks for it.
+    pub least_fee: Coins,
+    pub used: Usage,
+}
+
+#[derive(Default)]
 pub struct Pool {
     entries: BTreeMap<Rank, Entry>,
     /// The operator may send one transaction several times.
     by_id: BTreeSet<(TxId, Rank)>,
     by_sender: BTreeMap<(PublicKey, u64), Rank>,
     bytes: u64,
+    operators_bytes: u64,
     capacity_bytes: u64,
     arrivals: u64,
 }
 
 impl Pool {
     pub(super) fn new(capacity_bytes: u64) -> Self {
-        let (entries, by_id, by_sender) = Default::default();
-        Self { entries, by_id, by_sender, bytes: 0, capacity_bytes, arrivals: 0 }
+        Self { capacity_bytes, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -67,104 +114,251 @@ impl Pool {
         self.bytes
     }
 
-    /// How many transactions have ever entered.
+    /// Grows whenever there is something new to announce or to mine.
     pub fn arrivals(&self) -> u64 {
         self.arrivals
     }
 
     pub fn get(&self, id: &TxId) -> Option<Arc<Transaction>> {
-        self.entries.get(&self.rank_of(id)?).map(|entry| entry.transaction.clone())
+        self.entries.get(&self.ranks_of(id).next()?).map(|entry| entry.transaction.clone())
     }
 
-    /// The operator's transactions, in the order that they came.
+    /// The operator's transactions, in the order that they were sent.
     pub fn operators(&self) -> Vec<Arc<Transaction>> {
-        self.entries
-            .values()
-            .take_while(|entry| entry.operators)
-            .map(|entry| entry.transaction.clone())
-            .collect()
+        let own = self.entries.values().take_while(|entry| entry.serial.is_some());
+        own.map(|entry| entry.transaction.clone()).collect()
     }
 
-    /// The best `limit` of those that entered as arrival `since` or later, each key's by nonce.
+    /// The best `limit` of those that entered as arrival `since` or later, each key's by nonce,
+    /// and no more of one key's than a peer takes.
     pub fn to_announce(&self, since: u64, limit: usize) -> Vec<TxId> {
-        let new = self.entries.iter().filter(|(rank, _)| rank.arrival >= since);
+        let is_among_first = |debit: &Debit| {
+            let first = self.of_sender(&debit.sender, 0).next().and_then(|(_, first)| first.debit);
+            first.is_some_and(|first| debit.nonce - first.nonce < MAX_PER_SENDER as u64)
+        };
+        let new = self.entries.values().filter(|entry| {
+            entry.arrival >= since && entry.debit.as_ref().is_none_or(is_among_first)
+        });
         let mut new: Vec<_> = new.take(limit).collect();
-        new.sort_by_key(|(rank, entry)| (entry.order.map(|order| order.nonce), rank.arrival));
-        new.into_iter().map(|(_, entry)| entry.id).collect()
+        new.sort_by_key(|entry| (entry.debit.map(|debit| debit.nonce), entry.arrival));
+        new.into_iter().map(|entry| entry.id).collect()
     }
 
-    /// A key's signed transactions, by nonce.
-    pub fn signed_by(&self, sender: &PublicKey) -> Vec<Arc<Transaction>> {
-        let all = Order { sender: *sender, nonce: u64::MAX, fee: 0 };
-        self.of_sender(&all).map(|(_, entry)| entry.transaction.clone()).collect()
+    pub fn page(&self, page: &Page, min_fee: u64) -> Answer<List<Waiting>> {
+        let mut rest = self.entries.range(page.cursor::<Rank>()?.unwrap_or_default()..);
+        let waiting = |(_, entry): (_, &Entry)| Waiting {
+            id: entry.id,
+            sender: entry.debit.map(|debit| Hash(debit.sender)),
+            nonce: entry.debit.map(|debit| debit.nonce),
+            fee: Coins(entry.fee()),
+            least_fee: Coins(least_fee(min_fee, entry.weight)),
+            used: entry.usage,
+        };
+        let items = rest.by_ref().take(page.limit()?).map(waiting).collect();
+        Ok(List::new(items, rest.next().map(|(rank, _)| *rank)))
     }
 
-    pub(super) fn rank_of(&self, id: &TxId) -> Option<Rank> {
+    /// A key's account once its waiting transactions have run, up to the nonce `below`.
+    pub fn account_after(&self, sender: &PublicKey, mut account: Account, below: u64) -> Account {
+        let debits = self.of_sender(sender, account.nonce).filter_map(|(_, entry)| entry.debit);
+        for debit in debits.take_while(|debit| debit.nonce < below) {
+            let Some(after) = debit.after(account) else { break };
+            account = after;
+        }
+        account
+    }
+
+    /// Best first, so the operator's before a stranger's.
+    fn ranks_of(&self, id: &TxId) -> impl Iterator<Item = Rank> + use<'_> {
+        let id = *id;
         self.by_id
-            .range((*id, BEST)..)
-            .next()
-            .filter(|(found, _)| found == id)
-            .map(|(_, rank)| *rank)
+            .range((id, Rank::default())..)
+            .map_while(move |(found, rank)| (*found == id).then_some(*rank))
     }
 
-    pub(super) fn ranked(&self) -> impl Iterator<Item = (Rank, &Entry)> {
-        self.entries.iter().map(|(rank, entry)| (*rank, entry))
+    pub(super) fn weight_of(&self, id: &TxId) -> Option<u64> {
+        self.entries.get(&self.ranks_of(id).next()?).map(|entry| entry.weight)
     }
 
-    /// A sender's transactions up to and including a nonce, in order.
+    pub(super) fn has_operators(&self) -> bool {
+        self.operators_bytes > 0
+    }
+
+    pub(super) fn has(&self, rank: &Rank) -> bool {
+        self.entries.contains_key(rank)
+    }
+
+    /// A sender's transactions from a nonce on, in order.
     pub(super) fn of_sender(
         &self,
-        order: &Order,
+        sender: &PublicKey,
+        from: u64,
     ) -> impl Iterator<Item = (Rank, &Entry)> + use<'_> {
-        let ranks = self.by_sender.range((order.sender, 0)..=(order.sender, order.nonce));
+        let ranks = self.by_sender.range((*sender, from)..=(*sender, u64::MAX));
         ranks.filter_map(|(_, rank)| Some((*rank, self.entries.get(rank)?)))
+    }
+
+    /// The one with this sender and nonce.
+    pub(super) fn rival(&self, debit: &Debit) -> Option<&Entry> {
+        self.entries.get(self.by_sender.get(&(debit.sender, debit.nonce))?)
     }
 
     pub(super) fn largest_transaction_bytes(&self) -> u64 {
         self.capacity_bytes - ENTRY_BYTES
     }
 
+    /// Whether one of the operator's fits, once all others have made way.
+    pub(super) fn has_room_for(&self, transaction: &Transaction) -> bool {
+        self.operators_bytes + encoded_len(transaction) <= self.largest_transaction_bytes()
+    }
+
+    /// Best first, except that each key's come by nonce. One that pays more than those before it
+    /// takes them along, at what they pay together for their weight together.
+    pub(super) fn mining_order(&self) -> Vec<(Rank, Entry)> {
+        struct Group<'a> {
+            rank: Rank,
+            fee: u64,
+            weight: u64,
+            entries: Vec<(Rank, &'a Entry)>,
+        }
+        let unsigned = self.entries.iter().filter(|(_, entry)| entry.debit.is_none());
+        let signed = self.by_sender.values().filter_map(|rank| self.entries.get_key_value(rank));
+        let mut groups: Vec<Group<'_>> = vec![];
+        for (&rank, entry) in unsigned.chain(signed) {
+            let mut group = Group {
+                rank,
+                fee: entry.fee(),
+                weight: entry.weight,
+                entries: vec![(rank, entry)],
+            };
+            let sender = |entry: &Entry| entry.debit.map(|debit| debit.sender);
+            while let Some(mut before) = groups.pop_if(|before| {
+                entry.debit.is_some()
+                    && sender(before.entries[0].1) == sender(entry)
+                    && before.rank > group.rank
+            }) {
+                before.fee = before.fee.saturating_add(group.fee);
+                before.weight = before.weight.saturating_add(group.weight);
+                before.rank = match group.rank.serial {
+                    u64::MAX => Rank::strangers(before.fee, before.weight, group.rank.arrival),
+                    _ => group.rank,
+                };
+                before.entries.append(&mut group.entries);
+                group = before;
+            }
+            groups.push(group);
+        }
+        groups.sort_by_key(|group| group.rank);
+        groups
+            .into_iter()
+            .flat_map(|group| group.entries)
+            .map(|(rank, entry)| (rank, entry.clone()))
+            .collect()
+    }
+
     /// Adds an entry in place of any with its sender and nonce, and makes room for it by dropping
     /// worse ones. False, with nothing changed, if that is not enough.
-    pub(super) fn insert(&mut self, entry: Entry) -> bool {
-        let fee = Reverse(entry.order.filter(|_| !entry.operators).map_or(0, |order| order.fee));
-        let rank = Rank { operators: Reverse(entry.operators), fee, arrival: self.arrivals };
-        let (mut excess, mut dropped) =
-            ((self.bytes + entry.bytes()).saturating_sub(self.capacity_bytes), vec![]);
-        for (worse, victim) in self.entries.range(rank..).rev() {
+    pub(super) fn insert(&mut self, mut entry: Entry) -> bool {
+        let rank = entry
+            .serial
+            .map_or(Rank::strangers(entry.fee(), entry.weight, self.arrivals), Rank::operators);
+        let rival =
+            entry.debit.and_then(|debit| self.by_sender.get(&(debit.sender, debit.nonce))).copied();
+        let freed = rival.and_then(|rival| self.entries.get(&rival)).map_or(0, Entry::bytes);
+        let mut excess = (self.bytes + entry.bytes() - freed).saturating_sub(self.capacity_bytes);
+        let is_needed = |victim: &Entry| {
+            victim.debit.zip(entry.debit).is_some_and(|(victim, new)| {
+                victim.sender == new.sender && victim.nonce <= new.nonce
+            })
+        };
+        let mut victims = vec![];
+        for (worse, victim) in
+            self.entries.range(rank..).rev().filter(|(_, victim)| !is_needed(victim))
+        {
             if excess == 0 {
                 break;
             }
             excess = excess.saturating_sub(victim.bytes());
-            dropped.push(*worse);
+            victims.push(*worse);
         }
         if excess > 0 {
             return false;
         }
-        dropped
-            .extend(entry.order.and_then(|order| self.by_sender.get(&(order.sender, order.nonce))));
-        dropped.iter().for_each(|rank| _ = self.remove(rank));
-        self.by_sender.extend(entry.order.map(|order| ((order.sender, order.nonce), rank)));
+        victims.iter().for_each(|victim| self.remove_with_later(victim));
+        rival.into_iter().chain([rank]).for_each(|replaced| _ = self.remove(&replaced));
+        entry.arrival = self.arrivals;
+        self.arrivals += 1;
+        self.put(rank, entry);
+        true
+    }
+
+    fn put(&mut self, rank: Rank, entry: Entry) {
+        self.by_sender.extend(entry.debit.map(|debit| ((debit.sender, debit.nonce), rank)));
         self.by_id.insert((entry.id, rank));
         self.bytes += entry.bytes();
-        self.arrivals += 1;
+        self.operators_bytes += entry.serial.map_or(0, |_| entry.bytes());
         self.entries.insert(rank, entry);
-        true
     }
 
     pub(super) fn remove(&mut self, rank: &Rank) -> Option<Entry> {
         let entry = self.entries.remove(rank)?;
         self.by_id.remove(&(entry.id, *rank));
-        if let Some(order) = entry.order {
-            self.by_sender.remove(&(order.sender, order.nonce));
+        if let Some(debit) = entry.debit {
+            self.by_sender.remove(&(debit.sender, debit.nonce));
         }
         self.bytes -= entry.bytes();
+        self.operators_bytes -= entry.serial.map_or(0, |_| entry.bytes());
         Some(entry)
     }
 
+    /// Also removes the same key's later ones, which cannot run without it.
+    pub(super) fn remove_with_later(&mut self, rank: &Rank) {
+        let Some(debit) = self.remove(rank).and_then(|entry| entry.debit) else { return };
+        let later: Vec<_> =
+            self.of_sender(&debit.sender, debit.nonce).map(|(rank, _)| rank).collect();
+        later.iter().for_each(|rank| _ = self.remove(rank));
+    }
+
+    /// Removes the copy of a transaction that came from someone other than the operator.
+    pub(super) fn remove_strangers(&mut self, id: &TxId) {
+        let rank = self
+            .by_id
+            .range((*id, Rank::operators(u64::MAX))..)
+            .next()
+            .filter(|(found, _)| found == id);
+        rank.map(|(_, rank)| *rank).and_then(|rank| self.remove(&rank));
+    }
+
     /// Drops the transactions that a mined one of the same sender has made void.
-    pub(super) fn remove_spent(&mut self, mined: &Order) {
-        let spent: Vec<_> = self.of_sender(mined).map(|(rank, _)| rank).collect();
-        spent.iter().for_each(|rank| _ = self.remove(rank));
+    pub(super) fn remove_spent(&mut self, mined: &Debit) {
+        let spent = self.by_sender.range((mined.sender, 0)..=(mined.sender, mined.nonce));
+        spent
+            .map(|(_, rank)| *rank)
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|rank| _ = self.remove(rank));
+    }
+
+    /// Has the operator's announced again. A peer may have lost them, or refused them as early.
+    pub(super) fn renew_operators(&mut self) {
+        for entry in self.entries.values_mut().take_while(|entry| entry.serial.is_some()) {
+            entry.arrival = self.arrivals;
+            self.arrivals += 1;
+        }
+    }
+
+    /// After the limits have moved.
+    pub(super) fn weigh_again(&mut self, limits: &Limits) {
+        for rank in self.entries.keys().copied().collect::<Vec<_>>() {
+            let Some(entry) = self.remove(&rank) else { continue };
+            let entry = Entry { weight: weight(&entry.usage, limits), ..entry };
+            self.put(
+                entry.serial.map_or(
+                    Rank::strangers(entry.fee(), entry.weight, rank.arrival),
+                    Rank::operators,
+                ),
+                entry,
+            );
+        }
     }
 }

@@ -1,18 +1,26 @@
 //! A block template: the best transactions that fit, executed on the tip.
+//!
+//! A transaction may use far more in a block than when it was checked, by chance or by design. So
+//! a paying one first gets no more than twice what it used then, and if it needs more it goes to
+//! the back. Nothing that waits can thus use up the time or the room of one that behaves.
 
 use std::collections::BTreeSet;
 
 use super::Mempool;
+use super::admit::Sender;
+use super::check::usage_of;
 use super::pool::{Entry, Rank};
+use super::rejection::Rejection;
+use super::weight::weight;
 use crate::chain::Lineage;
 use crate::error::Result;
 use crate::execute::{Proved, context};
-use crate::programs::coin;
-use crate::protocol::{Block, Header, Limits, Transaction, Usage, encoded_len};
+use crate::programs::coin::PublicKey;
+use crate::protocol::{Block, Capacity, Header, Limits, Transaction, Usage, encoded_len};
 use crate::store::View;
 use crate::vm::{Applied, Run};
 
-/// Each transaction that turns out not to fit may have cost all that was left of the block.
+/// Each transaction that is given all that is left of the block, and does not fit, may cost that much time.
 const MISFITS_TRIED: usize = 8;
 
 /// A block being filled.
@@ -21,62 +29,95 @@ struct Draft<'a> {
     block: Block,
     usage: Usage,
     limits: Limits,
+    /// How many transactions it had before any from the pool.
+    alone: usize,
+    misfits: usize,
+    /// Keys with a transaction that was left out, so that their later ones cannot run.
+    left_out: BTreeSet<PublicKey>,
 }
 
 #[derive(PartialEq)]
 enum Fit {
     Added,
-    NoRoom,
-    /// It trapped, and so pays nothing.
+    /// It would take the block past this limit.
+    NoRoom(Capacity),
+    /// It trapped, or pays too little for what it took.
     Unpaid,
 }
 
 impl Draft<'_> {
-    fn add(&mut self, transaction: &Transaction, must_pay: bool) -> Result<Fit> {
-        let data = self.usage.data + encoded_len(transaction);
-        if data > self.limits.data {
-            return Ok(Fit::NoRoom);
+    /// Runs a transaction within `most`, and adds it if it fits and `pays` accepts its status and usage.
+    fn add(
+        &mut self,
+        transaction: &Transaction,
+        most: Option<Usage>,
+        pays: impl FnOnce(u8, &Usage) -> bool,
+    ) -> Result<Fit> {
+        if self.usage.data + encoded_len(transaction) > self.limits.data {
+            return Ok(Fit::NoRoom(Capacity::Data));
         }
-        let Applied::Done(outcome) = self.run.apply(transaction)? else { return Ok(Fit::NoRoom) };
-        let mut usage = Usage { data: data + encoded_len(&outcome.receipt), ..self.usage };
-        usage.add(&outcome.receipt);
-        let unpaid = must_pay && outcome.receipt.status != 0;
-        if unpaid || usage.exceeded(&self.limits).is_some() {
+        let (compute, state) = most.map_or((u64::MAX, u64::MAX), |most| (most.compute, most.state));
+        let receipt = match self.run.apply_within(transaction, compute, state)? {
+            Applied::Done(outcome) => outcome.receipt,
+            Applied::BlockFull(capacity) => return Ok(Fit::NoRoom(capacity)),
+        };
+        let used = usage_of(transaction, &receipt);
+        let fit = match self.usage.plus(&used).exceeded(&self.limits) {
+            Some(capacity) => Fit::NoRoom(capacity),
+            None if pays(receipt.status, &used) => Fit::Added,
+            None => Fit::Unpaid,
+        };
+        if fit == Fit::Added {
+            self.usage = self.usage.plus(&used);
+            self.block.transactions.push(transaction.clone());
+            self.block.receipts.push(receipt);
+        } else {
             self.run.revert_last();
-            return Ok(if unpaid { Fit::Unpaid } else { Fit::NoRoom });
         }
-        self.usage = usage;
-        self.block.transactions.push(transaction.clone());
-        self.block.receipts.push(outcome.receipt);
-        Ok(Fit::Added)
+        Ok(fit)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.block.transactions.len() == self.alone
+    }
+
+    /// By what it used when it was checked. An empty draft has room to find out.
+    fn has_room_for(&self, entry: &Entry) -> bool {
+        self.is_empty() || self.usage.plus(&entry.usage).exceeded(&self.limits).is_none()
+    }
+
+    fn can_follow(&self, entry: &Entry) -> bool {
+        entry.debit.is_none_or(|debit| !self.left_out.contains(&debit.sender))
+    }
+
+    fn leave_out(&mut self, entry: &Entry) {
+        self.left_out.extend(entry.debit.map(|debit| debit.sender));
     }
 }
 
 impl Mempool {
     /// A child of the tip that lacks only its nonce.
     pub fn template(&mut self) -> Result<Block> {
-        let view = loop {
-            self.catch_up()?;
-            let view = self.reader.view()?;
-            if view.metadata.tip == self.tip {
-                break view;
-            }
-        };
-        let (empty, limits) = self.empty_block(&view)?;
+        let view = self.catch_up()?;
+        let (empty, limits) = (self.empty_block(&view)?, self.next_block(&view)?.limits);
         // A damaged record must not make this node publish an invalid block.
         let state = Proved::new(&view, view.metadata.state_root);
         let (vm, producer_data) = (self.setup.vm.clone(), empty.producer_data.clone());
-        let run = Run::new(&vm, &state, context(&empty.header, &producer_data, limits));
         let mut draft = Draft {
-            run,
+            run: Run::new(&vm, &state, context(&empty.header, &producer_data, limits)),
             usage: Usage { data: encoded_len(&empty), ..Usage::default() },
             block: empty,
             limits,
+            alone: 0,
+            misfits: 0,
+            left_out: BTreeSet::new(),
         };
-        if let Some(coin) = self.coin.filter(|_| self.reward_to.is_some()) {
-            draft.add(&coin::claim_reward(coin), true)?;
+        if let Some(claim) = self.claim() {
+            draft.add(&claim, None, |status, _| status == 0)?;
         }
-        self.fill(&mut draft)?;
+        draft.alone = draft.block.transactions.len();
+        let unruly = self.fill(&view, &mut draft)?;
+        self.try_unruly(&view, &mut draft, unruly)?;
 
         let Draft { run, mut block, .. } = draft;
         block.header.state_root = state.root_after(&run.finish())?;
@@ -84,7 +125,7 @@ impl Mempool {
         Ok(block)
     }
 
-    fn empty_block(&self, view: &View) -> Result<(Block, Limits)> {
+    fn empty_block(&self, view: &View) -> Result<Block> {
         let (genesis, parent) = (&self.setup.network.genesis, view.metadata.tip);
         let ancestry = view.ancestry(&parent)?;
         let earliest_ms = ancestry.earliest_time_ms(genesis).try_into().unwrap_or(u64::MAX);
@@ -97,59 +138,127 @@ impl Mempool {
             nonce: 0,
             ..ancestry.parent
         };
-        let producer_data = self.reward_to.map_or(vec![], |key| key.0.into());
-        Ok((
-            Block { header, producer_data, transactions: vec![], receipts: vec![] },
-            view.child_limits(genesis, &parent)?,
-        ))
+        Ok(Block {
+            header,
+            producer_data: self.producer_data(),
+            transactions: vec![],
+            receipts: vec![],
+        })
     }
 
-    fn fill(&mut self, draft: &mut Draft<'_>) -> Result<()> {
-        let (alone, mut misfits, mut stuck_senders) =
-            (draft.block.transactions.len(), 0, BTreeSet::new());
-        for (rank, entry) in self.mining_order() {
-            let sender = entry.order.map(|order| order.sender);
-            if sender.is_some_and(|sender| stuck_senders.contains(&sender)) {
+    /// Goes through the whole pool. Returns the paying transactions that did not behave as when
+    /// they were checked, with the later ones of their keys.
+    fn fill(&mut self, view: &View, draft: &mut Draft<'_>) -> Result<Vec<(Rank, Entry)>> {
+        let (mut unruly, mut unruly_keys, mut operators_wait) = (vec![], BTreeSet::new(), false);
+        let order = self.pool.read().mining_order();
+        for (rank, entry) in order {
+            if entry.debit.is_some_and(|debit| unruly_keys.contains(&debit.sender)) {
+                unruly.push((rank, entry));
+            } else if !draft.can_follow(&entry) {
+                continue;
+            } else if let Some(serial) = entry.serial {
+                // The operator's run in the order sent, so none passes one that waits for the next block.
+                operators_wait =
+                    operators_wait || self.add_operators(view, draft, serial, &entry)?;
+                if operators_wait {
+                    draft.leave_out(&entry);
+                }
+            } else if !draft.has_room_for(&entry) {
+                draft.leave_out(&entry);
+            } else if entry.fee() == 0 && draft.misfits < MISFITS_TRIED {
+                // These come last, and one may depend on another that came before it.
+                self.add_with_all_that_is_left(draft, rank, &entry)?;
+            } else {
+                let limits = draft.limits;
+                let behaves = |status, used: &Usage| {
+                    (status == 0 || entry.debit.is_none())
+                        && weight(used, &limits) / 2 <= entry.weight
+                };
+                if draft.add(&entry.transaction, Some(entry.usage.plus(&entry.usage)), behaves)?
+                    != Fit::Added
+                {
+                    unruly_keys.extend(entry.debit.map(|debit| debit.sender));
+                    unruly.push((rank, entry));
+                }
+            }
+        }
+        Ok(unruly)
+    }
+
+    /// True if it has to wait for the next block.
+    fn add_operators(
+        &mut self,
+        view: &View,
+        draft: &mut Draft<'_>,
+        serial: u64,
+        entry: &Entry,
+    ) -> Result<bool> {
+        let rejection = match draft
+            .add(&entry.transaction, None, |status, _| status == 0 || entry.debit.is_none())?
+        {
+            Fit::Added => return Ok(false),
+            Fit::NoRoom(_) if !draft.is_empty() => return Ok(true),
+            Fit::NoRoom(capacity) => Rejection::NeverFits(capacity),
+            Fit::Unpaid => Rejection::Traps("it would pay nothing in the next block".into()),
+        };
+        draft.leave_out(entry);
+        self.pool.write().remove(&Rank::operators(serial));
+        self.note_outcome(view, serial, Err(rejection.into()))?;
+        self.update_warnings();
+        Ok(false)
+    }
+
+    /// A stranger's transaction that is tried so, and shows that it can never be mined, is dropped.
+    fn add_with_all_that_is_left(
+        &self,
+        draft: &mut Draft<'_>,
+        rank: Rank,
+        entry: &Entry,
+    ) -> Result<Option<Fit>> {
+        let limits = draft.limits;
+        let pays = |status, used: &Usage| {
+            (status == 0 || entry.debit.is_none())
+                && self.check_fee(entry.fee(), weight(used, &limits)).is_ok()
+        };
+        let has_time = draft.misfits < MISFITS_TRIED;
+        let fit = has_time.then(|| draft.add(&entry.transaction, None, pays)).transpose()?;
+        if fit != Some(Fit::Added) {
+            draft.leave_out(entry);
+            draft.misfits += 1;
+        }
+        if fit == Some(Fit::Unpaid) || (matches!(fit, Some(Fit::NoRoom(_))) && draft.is_empty()) {
+            self.pool.write().remove_with_later(&rank);
+        }
+        Ok(fit)
+    }
+
+    /// They get what is left. One that does not get in is checked again, within the budget, so that
+    /// it is ranked by what it uses now.
+    fn try_unruly(
+        &mut self,
+        view: &View,
+        draft: &mut Draft<'_>,
+        unruly: Vec<(Rank, Entry)>,
+    ) -> Result<()> {
+        for (rank, entry) in unruly.into_iter().filter(|(_, entry)| entry.serial.is_none()) {
+            let is_tried = draft.can_follow(&entry) && draft.has_room_for(&entry);
+            let fit =
+                if is_tried { self.add_with_all_that_is_left(draft, rank, &entry)? } else { None };
+            if fit == Some(Fit::Added) {
                 continue;
             }
-            let must_pay = self.must_pay(&entry) || (sender.is_some() && !entry.operators);
-            let fit = draft.add(&entry.transaction, must_pay)?;
-            if fit == Fit::Added {
-                continue;
+            draft.leave_out(&entry);
+            if self.pool.write().remove(&rank).is_some() {
+                _ = self.admit(view, entry.transaction, Sender::Client)?;
             }
-            stuck_senders.extend(sender);
-            let never_fits = fit == Fit::NoRoom && draft.block.transactions.len() == alone;
-            let deferred = match never_fits && entry.operators {
-                true => self.defer(entry.clone(), 0, Some(draft.limits))?.map(drop),
-                false => Ok(()),
-            };
-            match deferred {
-                Ok(()) if fit == Fit::Unpaid || never_fits => _ = self.pool.write().remove(&rank),
-                Ok(()) => {}
-                Err(rejection) => log::warn!(
-                    "transaction {} fits in no block, and cannot be deferred yet: {rejection}",
-                    entry.id
-                ),
-            }
-            misfits += usize::from(fit == Fit::NoRoom);
-            // The operator's run in the order sent, so none passes one that waits for the next block.
-            if misfits == MISFITS_TRIED || (entry.operators && !never_fits) {
-                break;
+            // It uses more only in a block, and would waste the time of every template.
+            let mut pool = self.pool.write();
+            if fit.is_some()
+                && pool.weight_of(&entry.id).is_some_and(|weight| weight <= entry.weight)
+            {
+                pool.remove_strangers(&entry.id);
             }
         }
         Ok(())
-    }
-
-    /// Best first, except that each sender's come by nonce.
-    fn mining_order(&self) -> Vec<(Rank, Entry)> {
-        let (pool, mut listed) = (self.pool.read(), BTreeSet::new());
-        let with_earlier = pool.ranked().flat_map(|(rank, entry)| match &entry.order {
-            Some(order) => pool.of_sender(order).collect(),
-            None => vec![(rank, entry)],
-        });
-        with_earlier
-            .filter(|(rank, _)| listed.insert(*rank))
-            .map(|(rank, entry)| (rank, entry.clone()))
-            .collect()
     }
 }

@@ -94,6 +94,10 @@ impl Node {
             pool_changed: Default::default(),
             peers,
             own_votes: config.votes.into(),
+            min_fee: config.min_fee(&setup.network.genesis),
+            reward_to: config.reward_to,
+            reward_warning: Default::default(),
+            pool_warnings: mempool.warnings(),
             replay_height: Default::default(),
             chain_ran_at: setup.dir.uptime().as_secs().into(),
             damage: Default::default(),
@@ -114,6 +118,8 @@ impl Node {
             roles,
             has_left: None,
         };
+
+        api.look_for_reward_key();
 
         let queues = chain::Queues {
             commands,

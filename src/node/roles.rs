@@ -11,7 +11,7 @@ use crate::chain::{Rebuilt, Replay, ReplayJob};
 use crate::error::{self, StorageError};
 use crate::mempool::{self, Mempool};
 use crate::miner::Miner;
-use crate::query::Kind;
+use crate::query::{Failure, Kind};
 use crate::store::{Append, BlockWriter, SyncedFrame};
 
 use crate::warning::Warning;
@@ -40,10 +40,10 @@ pub(super) fn addresses(api: &Api) -> Result<()> {
 pub(super) fn watch(api: &Api) -> Result<()> {
     let (stop, mut logged) = (&api.shared.stop, Vec::<Warning>::new());
     while !stop.is_requested() {
+        api.look_for_reward_key();
         let mut warnings = api.outside_warnings();
-        let has = |list: &[Warning], warning: &Warning| {
-            list.iter().any(|other| other.cause == warning.cause)
-        };
+        let has =
+            |list: &[Warning], warning: &Warning| list.iter().any(|other| other.is_like(warning));
         for over in logged.extract_if(.., |warning| !has(&warnings, warning)) {
             log::info!("no longer so: {}", over.text);
         }
@@ -110,14 +110,14 @@ pub(super) fn mempool(
 
 fn obey(mempool: &mut Mempool, command: PoolCommand, api: &Api) -> error::Result<()> {
     match command {
-        PoolCommand::Submit(transaction, sender, reply) => {
-            match mempool.submit(transaction, sender) {
-                // Only the operator's can write a file, and a stranger's must not stop the node.
-                Err(error) if matches!(sender, mempool::Sender::Operator { .. }) => {
-                    return Err(error);
-                }
-                result => _ = reply.send(result.map_err(Into::into)),
-            }
+        // A stranger's transaction must not stop the node.
+        PoolCommand::Submit(transaction, reply) => {
+            let verdict =
+                mempool.submit(transaction, mempool::Sender::Client).map_err(Failure::from);
+            _ = reply.send(verdict.and_then(|verdict| Ok(verdict?)));
+        }
+        PoolCommand::Obey(instruction, reply) => {
+            _ = reply.send(mempool.obey(instruction)?.map_err(Into::into))
         }
         PoolCommand::Relayed(transactions, reply) => {
             let busy =
@@ -126,13 +126,7 @@ fn obey(mempool: &mut Mempool, command: PoolCommand, api: &Api) -> error::Result
             api.shared.peers.answered.ring();
         }
         PoolCommand::Template(reply) => _ = reply.send(mempool.template()?),
-        PoolCommand::Deferred(reply) => {
-            mempool.catch_up()?;
-            _ = reply.send(mempool.deferred());
-        }
-        PoolCommand::DropDeferred(id, reply) => {
-            _ = reply.send(mempool.drop_deferred(&id)?.map_err(Into::into))
-        }
+        PoolCommand::Report(lookup, reply) => _ = reply.send(mempool.report(lookup)?),
     }
     Ok(())
 }

@@ -142,6 +142,8 @@ pub struct Machine {
     relay: relay::Relay,
     /// A configured peer has shown what it has.
     heard: bool,
+    /// A peer that this node chose has had time to show what waits in its mempool.
+    heard_of_waiting: bool,
 }
 
 impl Machine {
@@ -152,6 +154,7 @@ impl Machine {
             rng: fastrand::Rng::with_seed(settings.node),
             book: book::Book::new(if settings.discover { remembered } else { &[] }),
             heard: false,
+            heard_of_waiting: false,
             settings,
             chain,
             actions,

@@ -15,6 +15,10 @@ const SEEN_KEPT: usize = 65_536;
 const WINDOW_BYTES: usize = 8 << 20;
 /// Few enough that a template or the operator does not wait long behind them.
 const PER_SUBMISSION: usize = 64;
+/// A peer announces what it has as soon as it is connected. This allows for the way here.
+const ANNOUNCEMENT_TIME: Duration = Duration::from_millis(300);
+/// On a busy network there may always be more to fetch.
+const FETCHING_TIME: Duration = Duration::from_secs(4);
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -116,6 +120,15 @@ impl Machine {
                 && peer.offers.arrived == 0
                 && peer.tip.work <= self.chain.work
         };
+        let has_shown_all = |peer: &Peer| {
+            let is_drained = ready(peer) && peer.offers.ids.is_empty();
+            let is_chosen = peer.link.dialled.is_some() || self.book.is_configured(&peer.link);
+            is_chosen
+                && now
+                    >= peer.link.began + if is_drained { ANNOUNCEMENT_TIME } else { FETCHING_TIME }
+        };
+        self.heard_of_waiting =
+            self.heard_of_waiting || (self.heard && self.peers.values().any(has_shown_all));
         let mut peers: Vec<_> = self.peers.iter_mut().filter(|(_, peer)| ready(peer)).collect();
         self.rng.shuffle(&mut peers);
         for (&id, Peer { offers, .. }) in peers {

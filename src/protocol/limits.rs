@@ -97,10 +97,24 @@ impl Usage {
         self.growth = self.growth.saturating_add(receipt.growth);
     }
 
+    /// What counts toward a limit. Growth below zero counts as none.
+    pub fn of(&self, capacity: Capacity) -> u64 {
+        [self.compute, self.state, self.data, self.growth.max(0).unsigned_abs()][capacity as usize]
+    }
+
+    /// This and another's together.
+    pub fn plus(&self, other: &Self) -> Self {
+        Self {
+            compute: self.compute.saturating_add(other.compute),
+            state: self.state.saturating_add(other.state),
+            data: self.data.saturating_add(other.data),
+            growth: self.growth.saturating_add(other.growth),
+        }
+    }
+
     /// The first capacity whose limit this passes.
     pub fn exceeded(&self, limits: &Limits) -> Option<Capacity> {
-        let used = [self.compute, self.state, self.data, self.growth.max(0).unsigned_abs()];
-        Capacity::ALL.into_iter().find(|&capacity| used[capacity as usize] > limits[capacity])
+        Capacity::ALL.into_iter().find(|&capacity| self.of(capacity) > limits[capacity])
     }
 }
 

@@ -6,11 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Answer, Kind};
 use super::history::ReceiptJson;
+use crate::chain::Setup;
 use crate::error::Result;
 use crate::execute::Proved;
 use crate::protocol::{Action, Capacity, Hex, Limits, Transaction};
 use crate::store::View;
-use crate::vm::{Applied, BlockContext, Run, Vm};
+use crate::vm::{Applied, BlockContext, Run};
 
 /// What a call may take besides a block's limits.
 #[derive(Debug, Clone, Copy)]
@@ -38,7 +39,7 @@ pub struct CallResult {
 }
 
 /// What a transaction would see in a block made now, with no producer data.
-pub fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> {
+fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> {
     let tip = view.metadata.tip;
     let (chain_id, limits) = (view.header(&tip)?.header.chain_id, view.executed_limits(&tip)?);
     Ok(BlockContext { chain_id, height: tip.height + 1, time_ms, producer_data: &[], limits })
@@ -47,13 +48,12 @@ pub fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> 
 /// Runs `action` within a block's limits and `allowance`, after the transactions in `earlier`.
 pub fn call(
     view: &View,
-    vm: &Vm,
-    time_ms: u64,
+    Setup { vm, dir, network, .. }: &Setup,
     earlier: &[Arc<Transaction>],
     action: Action,
     allowance: Allowance,
 ) -> Answer<CallResult> {
-    let context = next_context(view, time_ms)?;
+    let context = next_context(view, dir.time_ms())?;
     let limits = context.limits;
     let state = Proved::new(view, view.metadata.state_root);
     // The transactions' own limits bound the work, and they need not fit in one block together.
@@ -74,7 +74,7 @@ pub fn call(
     match run.apply(&transaction)? {
         Applied::Done(outcome) => Ok(CallResult {
             output: Hex(outcome.output),
-            receipt: (&outcome.receipt).into(),
+            receipt: ReceiptJson::new(network.coin(), &transaction, &outcome.receipt),
             trap: outcome.trap,
             height: view.metadata.tip.height,
         }),

@@ -32,7 +32,7 @@ pub fn feed(view: &View, after: Option<BlockId>, page: &Page) -> Answer<List<Fee
     let unknown = |id: BlockId| {
         Failure {
         resume_height: Some(0),
-        ..Kind::NotFound.because(format!(
+        ..Kind::NotFound.coded("unknown_block", format!(
             "block {id} is unknown here, or its branch is forgotten: resume after the newest block of \
              yours that /v1/blocks/ID shows as canonical, or leave `after` out to start from genesis"
         ))

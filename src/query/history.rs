@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::error::{Answer, Failure, Kind};
 use super::page::{List, Page};
 use crate::error::{Result, StorageError};
-use crate::protocol::{BlockId, CheckedBlock, ContractId, Hash, Hex, Receipt, TxId, encoded_len};
+use crate::programs::coin;
+use crate::protocol::{
+    BlockId, CheckedBlock, ContractId, Hash, Hex, Receipt, Transaction, TxId, encoded_len,
+};
 use crate::store::{BlockKey, Place, Subject, View};
 use crate::vm::status_name;
 
@@ -27,6 +30,14 @@ pub struct ReceiptJson {
     pub state: u64,
     pub growth: i64,
     pub events: Vec<EventJson>,
+    /// Of a paid action. Its receipt is a success however it ends, since the fee is paid.
+    pub action: Option<ActionJson>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ActionJson {
+    pub status: u8,
+    pub status_name: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,8 +46,22 @@ pub struct EventJson {
     pub payload: Hex,
 }
 
-impl From<&Receipt> for ReceiptJson {
-    fn from(receipt: &Receipt) -> Self {
+impl ReceiptJson {
+    /// The trap code of the transaction or of the action that it paid for, if either trapped.
+    pub fn trap(&self) -> Option<u8> {
+        Some(self.action.as_ref().map_or(self.status, |action| action.status))
+            .filter(|status| *status != 0)
+    }
+
+    pub(super) fn new(
+        coin: Option<ContractId>,
+        transaction: &Transaction,
+        receipt: &Receipt,
+    ) -> Self {
+        let action = coin
+            .filter(|coin| receipt.status == 0 && coin::is_paid_action(coin, transaction))
+            .map(|coin| coin::action_trap(&coin, receipt).unwrap_or(0))
+            .map(|status| ActionJson { status, status_name: status_name(status).into() });
         let Receipt { status, compute, state, growth, .. } = *receipt;
         let events = receipt
             .events
@@ -44,7 +69,13 @@ impl From<&Receipt> for ReceiptJson {
             .map(|event| EventJson { program: event.program, payload: Hex(event.payload.clone()) });
         Self {
             status,
-            status_name: status_name(status).into(),
+            status_name: match action.as_ref().filter(|action| action.status != 0) {
+                Some(action) => {
+                    format!("the fee was paid, and the action trapped: {}", action.status_name)
+                }
+                None => status_name(status).into(),
+            },
+            action,
             compute,
             state,
             growth,
@@ -84,7 +115,13 @@ pub struct EventFilter {
 }
 
 /// The canonical occurrences of a transaction from a height on, oldest first.
-pub fn occurrences(view: &View, id: TxId, from: u64, page: &Page) -> Answer<List<Occurrence>> {
+pub fn occurrences(
+    view: &View,
+    coin: Option<ContractId>,
+    id: TxId,
+    from: u64,
+    page: &Page,
+) -> Answer<List<Occurrence>> {
     list(view, Subject::Transaction(id), from..=u64::MAX, page, |block, place, confirmations| {
         let position = place.position as usize;
         let receipt = block
@@ -96,7 +133,7 @@ pub fn occurrences(view: &View, id: TxId, from: u64, page: &Page) -> Answer<List
             block: place.block.id,
             confirmations,
             position: place.position,
-            receipt: receipt.into(),
+            receipt: ReceiptJson::new(coin, block.transactions.get(position)?, receipt),
         };
         Some((occurrence, encoded_len(receipt)))
     })
@@ -194,5 +231,5 @@ fn overtaken(view: &View, mut block: BlockKey) -> Result<Failure> {
     let message = format!(
         "a reorganization overtook this cursor: drop what you have from height {resume} on, and read from there"
     );
-    Ok(Failure { resume_height: Some(resume), ..Kind::Conflict.because(message) })
+    Ok(Failure { resume_height: Some(resume), ..Kind::Conflict.coded("overtaken", message) })
 }

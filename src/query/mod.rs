@@ -2,6 +2,7 @@
 
 mod blocks;
 mod call;
+mod contents;
 mod error;
 mod feed;
 mod history;
@@ -12,13 +13,16 @@ mod status;
 mod votes;
 
 pub use blocks::{BlockStatus, BlockSummary, Fate, Fates, block, block_slice, resolve};
-pub use call::{Allowance, CallResult, call, next_context};
-pub use error::{Answer, Failure, Kind};
+pub use call::{Allowance, CallResult, call};
+pub use contents::{Contents, Does, SignedBy};
+pub use error::{Answer, Failure, Kind, STOPPING};
 pub use feed::{FeedItem, FeedKind, feed};
 pub use history::{
     EventFilter, EventItem, EventJson, Occurrence, ReceiptJson, events, occurrences,
 };
 pub use page::{List, Page};
-pub use records::{Record, RecordItem, RecordRead, record, record_part, records, whole_value};
+pub use records::{
+    Record, RecordItem, RecordRead, account, record, record_part, records, whole_value,
+};
 pub use status::{Durability, Live, Replaying, Status, status};
 pub use votes::Voting;

@@ -25,7 +25,7 @@ pub struct List<T> {
 }
 
 impl Page {
-    pub(super) fn limit(&self) -> Answer<usize> {
+    pub(crate) fn limit(&self) -> Answer<usize> {
         match self.limit.unwrap_or(DEFAULT_ITEMS) {
             limit @ 1..=MAX_ITEMS => Ok(limit as usize),
             limit => Err(Kind::Invalid
@@ -33,7 +33,7 @@ impl Page {
         }
     }
 
-    pub(super) fn cursor<T: BorshDeserialize>(&self) -> Answer<Option<T>> {
+    pub(crate) fn cursor<T: BorshDeserialize>(&self) -> Answer<Option<T>> {
         let cursor = self.cursor.as_ref().map(|cursor| decode("cursor", &cursor.0)).transpose();
         cursor.map_err(|_| {
             Kind::Invalid.because("cursor is not the `next` of an earlier page of this list")
@@ -50,7 +50,7 @@ impl Page {
 }
 
 impl<T> List<T> {
-    pub(super) fn new(items: Vec<T>, next: Option<impl BorshSerialize>) -> Self {
+    pub(crate) fn new(items: Vec<T>, next: Option<impl BorshSerialize>) -> Self {
         Self { items, next: next.map(|cursor| Hex(encode(&cursor))) }
     }
 }

@@ -10,8 +10,9 @@ use super::error::{Answer, Kind};
 use super::page::{List, Page};
 use super::past::Past;
 use crate::error::StorageError;
-use crate::execute::digest_of;
-use crate::protocol::{Hash, Hex, RecordKey};
+use crate::execute::{Proved, digest_of};
+use crate::programs::coin::{Account, PublicKey};
+use crate::protocol::{ContractId, Hash, Hex, RecordKey, decode};
 use crate::store::{PART_BYTES, View};
 use crate::tree::{self, Digest, Proof};
 use crate::vm::{Slice, State};
@@ -144,4 +145,11 @@ pub fn records(view: &View, page: &Page) -> Answer<List<RecordItem>> {
         Ok(ControlFlow::Continue(()))
     })?;
     Ok(List::new(items, next))
+}
+
+/// An account of `coin` at the tip, proved against the state root.
+pub fn account(view: &View, coin: &ContractId, key: &PublicKey) -> Result<Account, StorageError> {
+    let state = Proved::new(view, view.metadata.state_root);
+    let record = state.read(&Account::record_key(coin, key), 0..size_of::<Account>() as u64)?;
+    Ok(record.and_then(|record| decode("account", &record.bytes).ok()).unwrap_or_default())
 }

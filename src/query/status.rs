@@ -35,6 +35,8 @@ pub struct Status {
     pub warnings: Vec<String>,
     pub peers: u64,
     pub mempool: u64,
+    /// What this node asks for a plain transfer.
+    pub min_fee: u64,
     pub durability: Durability,
     pub recovery: Recovery,
 }
@@ -61,6 +63,7 @@ pub struct Live {
     pub replay_height: u64,
     pub peers: u64,
     pub mempool: u64,
+    pub min_fee: u64,
     pub own_votes: Limits,
     /// All of them, the chain's included.
     pub warnings: Vec<String>,
@@ -95,6 +98,7 @@ pub fn status(network: &Network, chain: &Snapshot, live: Live) -> Status {
         warnings: live.warnings,
         peers: live.peers,
         mempool: live.mempool,
+        min_fee: live.min_fee,
         durability: Durability {
             forced_height: forcing.forced_height,
             unforced_commits: forcing.unforced_commits,

@@ -10,10 +10,10 @@ use std::path::PathBuf;
 
 use super::{OutputRoom, Progress, verify};
 use crate::chain::{MARKS_FILE, Setup};
-use crate::config::{CONFIG_FILE, GENESIS_FILE, KEYS_DIR, MAX_FILE_BYTES, PEERS_FILE};
+use crate::config::{CONFIG_FILE, GENESIS_FILE, KEYS_DIR, PEERS_FILE};
 use crate::disk::{Dir, Handle, Mode, Site};
 use crate::error::{Result, StorageError};
-use crate::mempool::DEFERRED_FILE;
+use crate::mempool::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES};
 use crate::store::{BLOCKS_DIR, Cursor, DATABASE_FILE, segment_name, segment_numbers};
 
 pub const UNFINISHED_FILE: &str = "genesis.json.partial";
@@ -142,7 +142,8 @@ impl Backup {
         let keys = dir.list(KEYS_DIR)?.into_iter().map(|key| format!("{KEYS_DIR}/{key}"));
         self.small_files.clear();
         for name in SMALL_FILES.into_iter().chain([GENESIS_FILE]).map(String::from).chain(keys) {
-            self.small_files.extend(dir.read(&name, MAX_FILE_BYTES)?.map(|bytes| (name, bytes)));
+            self.small_files
+                .extend(dir.read(&name, MAX_DEFERRED_FILE_BYTES)?.map(|bytes| (name, bytes)));
         }
         Ok(())
     }
@@ -226,7 +227,7 @@ impl Backup {
             let file = self.copy.dir.open(name, Mode::CreatePrivate)?;
             file.write_at(0, bytes)?;
             file.sync_and_drop_cache(Site::CopiedFile)?;
-            if file.read_all(MAX_FILE_BYTES)? != *bytes {
+            if file.read_all(MAX_DEFERRED_FILE_BYTES)? != *bytes {
                 return Err(StorageError::Refused(format!(
                     "{} does not read back as it was written",
                     file.path().display()

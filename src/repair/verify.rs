@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use super::Progress;
 use crate::chain::{Lineage, MARKS_FILE, Replay, ReplayJob, Setup, newer_marks, read_marks};
-use crate::config::{FileError, KEYS_DIR, read_key};
+use crate::config::{FileError, KEYS_DIR, list_keys, read_key};
 use crate::disk::{Mode, Site};
 use crate::error::{Result, StorageError};
 use crate::execute::digest_of;
+use crate::mempool::check_deferred_file;
 use crate::protocol::{Domain, Hash, RecordKey, Work, encode, hasher};
 use crate::store::{
     BlockKey, Found, HeaderRow, History, Location, Numbered, Reader, RowCounts,
@@ -66,7 +67,7 @@ pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verif
     let cursor =
         reader.as_ref().and_then(|reader| reader.view().ok()).map(|view| view.metadata.cursor);
     verifier.attempt(|verifier| verifier.segments(cursor.map(|cursor| cursor.file)))?;
-    verifier.attempt(Verifier::keys)?;
+    verifier.attempt(Verifier::small_files)?;
     if let Some(reader) = reader.filter(|_| deep && verifier.report.damage.is_empty()) {
         verifier.attempt(|verifier| verifier.execute_again(&reader))?;
     }
@@ -244,9 +245,14 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn keys(&mut self) -> Result<()> {
-        for name in self.setup.dir.list(KEYS_DIR)?.iter().filter(|name| name.ends_with(".key")) {
-            match read_key(&self.setup.dir, &format!("{KEYS_DIR}/{name}")) {
+    /// Those that nothing can rebuild.
+    fn small_files(&mut self) -> Result<()> {
+        let dir = &self.setup.dir;
+        let keys = list_keys(dir)?
+            .into_iter()
+            .map(|name| read_key(dir, &format!("{KEYS_DIR}/{name}.key")).map(drop));
+        for checked in keys.chain([check_deferred_file(dir)]) {
+            match checked {
                 Err(FileError::Storage(error)) => return Err(error),
                 Err(malformed) => list(&mut self.report.damage, malformed.to_string()),
                 Ok(_) => {}

@@ -29,7 +29,17 @@ impl Reply {
     }
 
     pub fn error(status: u16, message: impl Display) -> Self {
-        Self { status, ..Self::json(json!({ "error": message.to_string() }).to_string()) }
+        let code = match status {
+            403 => "forbidden",
+            404 => "not_found",
+            405 => "wrong_method",
+            408 => "too_slow",
+            413 | 431 => "too_large",
+            503 => "not_ready",
+            _ => "invalid",
+        };
+        let body = json!({ "error": message.to_string(), "code": code });
+        Self { status, ..Self::json(body.to_string()) }
     }
 
     pub fn with(mut self, header: &'static str, value: impl Display) -> Self {
@@ -64,14 +74,10 @@ impl From<Failure> for Reply {
             Kind::Unavailable => 503,
             Kind::Storage | Kind::NeedsOperator | Kind::Damaged => 500,
         };
-        match failure.resume_height {
-            Some(height) => Self {
-                status,
-                ..Self::json(
-                    json!({ "error": failure.message, "resume_height": height }).to_string(),
-                )
-            },
-            None => Self::error(status, failure),
+        let mut body = json!({ "error": failure.message, "code": failure.code });
+        if let Some(height) = failure.resume_height {
+            body["resume_height"] = height.into();
         }
+        Self { status, ..Self::json(body.to_string()) }
     }
 }

@@ -9,6 +9,7 @@ use super::reply::Reply;
 use super::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER, page};
 use crate::api::{Api, Part, Public};
 use crate::metrics;
+use crate::programs::coin::CheckedKey;
 use crate::protocol::{Action, Hash, Hex, RecordKey};
 use crate::query::{Answer, EventFilter, FeedItem, List, RecordRead};
 
@@ -58,6 +59,11 @@ fn get(api: &Api, path: &[&str], mut params: Params) -> Answer<Reply> {
         ["v1", "status"] => Public::Status,
         ["v1", "tips"] => Public::Tips(params.page()?),
         ["v1", "peers"] => Public::Peers(params.page()?),
+        ["v1", "mempool"] => Public::Mempool(params.page()?),
+        ["v1", "accounts", key] => {
+            let key = percent_encoding::percent_decode_str(key).decode_utf8_lossy();
+            Public::Account(Hash(parse::<CheckedKey>("the key", &key)?.0))
+        }
         ["v1", "feed"] => return feed(api, params),
         ["v1", "blocks", block] => Public::Block(parse("the block", block)?),
         ["v1", "blocks", block, "raw"] => {

@@ -90,14 +90,24 @@ impl<'a> Run<'a> {
     /// Runs the next transaction. Stops as soon as the block passes its C or S; then, as after an
     /// error, the run's records and charges are as they were before.
     pub fn apply(&mut self, transaction: &Transaction) -> Result<Applied> {
+        self.apply_within(transaction, u64::MAX, u64::MAX)
+    }
+
+    /// As `apply`, but as if the block had no more than this much compute and state left.
+    pub fn apply_within(
+        &mut self,
+        transaction: &Transaction,
+        compute: u64,
+        state: u64,
+    ) -> Result<Applied> {
         let machine = &mut self.machine;
         self.left_before = self.left;
         machine.overlay.begin_transaction();
         machine.emitted_bytes = 0;
         machine.compute_limit = transaction.compute_limit;
         machine.state_limit = transaction.state_limit;
-        machine.compute = Meter::compute(transaction.compute_limit, self.left.compute);
-        machine.state = Meter::state(transaction.state_limit, self.left.state);
+        machine.compute = Meter::compute(transaction.compute_limit, self.left.compute.min(compute));
+        machine.state = Meter::state(transaction.state_limit, self.left.state.min(state));
 
         let request = match &transaction.action {
             Action::Call { program, input } => Request::Call { program: *program, input },

@@ -1,7 +1,7 @@
 //! Damaged records and lost files: no wrong answer, no block blamed, and a way back.
 
 use ting::chain::{BlockRef, Settings, Source};
-use ting::mempool::{Mempool, Sender};
+use ting::mempool::{Instruction, Lookup, Mempool, Sending};
 use ting::programs::kv::Op;
 use ting::query::{self, Answer, Kind, RecordRead};
 use ting::repair;
@@ -157,7 +157,7 @@ fn no_block_is_mined_on_a_flipped_record() {
     rig.import(&forge, &[first]);
     let image = tamper(rig.closed(), |rows| rows.flip(Table::Records, &forge.kv_key("sum").0));
     let mut mempool = mempool(&Rig::on(&forge, image, &rig::settings()).unwrap());
-    mempool.submit(forge.kv(&[add("sum")]), Sender::Operator { at_height: None }).unwrap().unwrap();
+    mempool.obey(Instruction::Send(forge.kv(&[add("sum")]).into())).unwrap().unwrap();
     assert!(mempool.template().unwrap_err().to_string().contains("does not match the state root"));
 }
 
@@ -172,22 +172,25 @@ fn a_write_of_deferred_json_that_fails_part_way_leaves_the_old_file_or_the_new()
     let mut found = std::collections::BTreeSet::new();
     for (later, seed) in (0..8).flat_map(|later| (0..6).map(move |seed| (later, seed))) {
         let rig = Rig::new(&forge, &rig::settings());
-        let (mut pool, sender) = (mempool(&rig), Sender::Operator { at_height: Some(9) });
-        pool.submit(old.clone(), sender).unwrap().unwrap();
+        let mut pool = mempool(&rig);
+        let send =
+            |transaction| Instruction::Send(Sending { at_height: 9, ..Sending::from(transaction) });
+        pool.obey(send(old.clone())).unwrap().unwrap();
         let at = rig.disk.machine().operations + later;
         rig.disk.machine().fault = Some(Fault { at, for_good: true, no_space: seed % 2 == 0 });
-        let written = pool.submit(new.clone(), sender).is_ok_and(|verdict| verdict.is_ok());
+        let written = pool.obey(send(new.clone())).is_ok_and(|verdict| verdict.is_ok());
 
         let restarted =
             Rig::on(&forge, rig.disk.image().lose_power(seed), &rig::settings()).unwrap();
-        let ids: Vec<_> = mempool(&restarted).deferred().iter().map(|item| item.id).collect();
+        let ids: Vec<_> =
+            mempool(&restarted).report(Lookup::All).unwrap().iter().map(|item| item.id).collect();
         assert!(
             ids == [old.id(), new.id()] || (ids == [old.id()] && !written),
             "operation {later}: {ids:?}"
         );
         found.insert((written, ids.len()));
     }
-    assert_eq!(found, [(false, 1), (false, 2), (true, 2)].into());
+    assert_eq!(found, [(false, 1), (true, 2)].into());
 }
 
 #[test]

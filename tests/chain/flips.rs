@@ -58,7 +58,7 @@ fn answers(forge: &Forge, view: &View, blocks: &[BlockId]) -> BTreeMap<String, A
         let id = forge.blocks[block].block.transactions[0].id();
         answers.insert(
             format!("transaction {id}"),
-            json(query::occurrences(view, id, 0, &Page::default())),
+            json(query::occurrences(view, None, id, 0, &Page::default())),
         );
     }
     answers

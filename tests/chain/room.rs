@@ -1,7 +1,7 @@
 //! A disk that fills up: the reserve holds, the node says why it waits, and room ends the wait.
 
 use ting::chain::{Accepted, BlockRef, MarkError, Refusal, Settings, Source};
-use ting::mempool::{Mempool, Rejection, Sender};
+use ting::mempool::{Instruction, Lookup, Mempool, Rejection, Sending};
 use ting::programs::kv::Op;
 use ting::warning::Cause;
 
@@ -88,19 +88,20 @@ fn a_full_disk_under_a_small_file_refuses_the_command_and_stops_nothing() {
     let mut rig = Rig::new(&forge, &settings());
     let mut pool =
         Mempool::open(rig.setup.clone(), rig.chain.reader().clone(), &Default::default()).unwrap();
-    let (mined, later) = (forge.kv(&[put("a", "b")]), Sender::Operator { at_height: Some(9) });
-    pool.submit(mined.clone(), later).unwrap().unwrap();
+    let later =
+        |transaction| Instruction::Send(Sending { at_height: 9, ..Sending::from(transaction) });
+    let sent = pool.obey(later(forge.kv(&[put("a", "b")]))).unwrap().unwrap();
     let set_full = |rig: &Rig, full: bool| {
         rig.disk.machine().fault = full.then_some(Fault { at: 0, for_good: true, no_space: true });
     };
     set_full(&rig, true);
-    assert!(matches!(pool.submit(forge.kv(&[]), later).unwrap(), Err(Rejection::DiskFull(_))));
-    assert!(matches!(pool.drop_deferred(&mined.id()).unwrap(), Err(Rejection::DiskFull(_))));
+    assert!(matches!(pool.obey(later(forge.kv(&[]))).unwrap(), Err(Rejection::DiskFull(_))));
+    assert!(matches!(pool.obey(Instruction::Drop(sent.id)).unwrap(), Err(Rejection::DiskFull(_))));
     assert!(matches!(
         rig.chain.invalidate(BlockRef::Id(block)).unwrap(),
         Err(MarkError::DiskFull(_))
     ));
-    assert_eq!(pool.deferred().len(), 1);
+    assert_eq!(pool.report(Lookup::All).unwrap().len(), 1);
 
     set_full(&rig, false);
     rig.import(&forge, &[block]);

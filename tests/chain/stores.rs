@@ -195,7 +195,7 @@ fn a_length_query_and_an_overwrite_do_not_read_the_value() {
     assert_eq!(view.length(&forge.kv_key("v")).unwrap(), Some(3 << 20));
     let overwrite = forge.kv(&[put("v", "small")]).action;
     assert_eq!(
-        ting::query::call(&view, &forge.vm, 0, &[], overwrite, ting::query::Allowance::OPERATOR)
+        ting::query::call(&view, &rig.setup, &[], overwrite, ting::query::Allowance::OPERATOR)
             .unwrap()
             .receipt
             .growth,

@@ -159,7 +159,9 @@ fn a_failed_append_stops_the_node_and_the_next_start_recovers() {
     command.env("TING_DATADIR", &home.dir);
     let mut node = crate::process::Running::spawn(command, home.scratch("").as_ref()).ready();
     home.ok(&["mine", "1"]);
-    home.ok(&["kv", "put", "large", "--value-file", &home.write("large", vec![1; 12 << 20])]);
+    // A client's, since the operator's would be written to a file of its own first.
+    let call = json!({ "program": "kv", "input": "01".repeat(12 << 20) });
+    node.post_json("/v1/transactions", call).ok();
     home.fails(&["mine", "1"], 1, &["stop"]);
     assert_eq!(node.wait().code(), Some(1));
     assert!(node.log().contains("a block could not be stored: cannot write"), "{}", node.log());

@@ -103,10 +103,12 @@ fn a_transaction_is_taken_as_bytes_or_json_and_a_query_keeps_nothing() {
     let call = |op| json!({ "program": "kv", "input": Hex(kv::input(&[op])) });
     node.post_json("/v1/transactions", call(put("c", "1"))).ok();
     let asks_a_fee = Served::with(json!({ "min_fee": 5 }));
-    asks_a_fee.node.post_json("/v1/transactions", call(put("c", "1"))).error(400, "asks for 5");
+    asks_a_fee.node.post_json("/v1/transactions", call(put("c", "1"))).error(400, "asks 5");
 
     let path = format!("/v1/transactions/{}", sent("a").id());
-    assert_eq!(node.get(&path).ok(), json!({ "items": [], "next": null, "pending": true }));
+    let mut found = node.get(&path).ok();
+    assert_eq!(found["contents"].take()["type"], "call");
+    assert_eq!(found, json!({ "items": [], "next": null, "pending": true, "contents": null }));
     home.ok(&["mine", "2"]);
     let mined = &node.get(&path).ok()["items"][0];
     assert_eq!(

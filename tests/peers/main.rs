@@ -18,6 +18,7 @@ mod rig;
 #[path = "../support/sim_disk.rs"]
 mod sim_disk;
 
+mod bank;
 mod cable;
 mod puppet;
 mod server;

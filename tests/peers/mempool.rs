@@ -2,78 +2,22 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use ting::chain::Source;
-use ting::mempool::{Mempool, Rejection, Sender};
-use ting::programs::coin::{self, SigningKey, Terms};
-use ting::protocol::{Action, BlockId, Hash, Transaction};
+use serde_json::json;
+use ting::mempool::{Rejection, Sender};
+use ting::protocol::{Action, Hash, Transaction};
 
-use crate::forge::{Forge, Recipe, put};
-use crate::rig::{Rig, settings};
+use crate::bank::{Bank, key};
+use crate::forge::put;
 use crate::world::extend;
-
-const OPERATOR: Sender = Sender::Operator { at_height: None };
-
-/// A chain on which the keys 0 to 2 have one reward each.
-struct Bank {
-    forge: Forge,
-    rig: Rig,
-    mempool: Mempool,
-}
-
-fn key(number: u8) -> SigningKey {
-    SigningKey::from([number; 32])
-}
-
-impl Bank {
-    fn new(config: Value) -> Self {
-        let mut forge = Forge::dev();
-        let tip = (0..3).fold(forge.genesis, |parent, number| {
-            let transactions = vec![coin::claim_reward(forge.network.coin().unwrap())];
-            let producer_data = coin::public_key(&key(number)).into();
-            forge.make(parent, Recipe { transactions, producer_data, ..Recipe::default() })
-        });
-        let mut rig = Rig::new(&forge, &settings());
-        rig.import(&forge, &forge.chain_to(tip));
-        let config = serde_json::from_value(config).unwrap();
-        let mempool =
-            Mempool::open(rig.setup.clone(), rig.chain.reader().clone(), &config).unwrap();
-        Self { forge, rig, mempool }
-    }
-
-    fn terms(&self, nonce: u64, fee: u64) -> Terms {
-        let (chain_id, coin) = (self.forge.network.chain_id, self.forge.network.coin().unwrap());
-        Terms { chain_id, coin, nonce, fee, compute_limit: 200_000_000, state_limit: 100 }
-    }
-
-    fn transfer(&self, from: u8, nonce: u64, fee: u64) -> Transaction {
-        self.terms(nonce, fee).transfer(&key(from), &[9; 32], 10)
-    }
-
-    fn submit(&mut self, transaction: &Transaction, sender: Sender) -> Result<(), Rejection> {
-        self.mempool.submit(transaction.clone(), sender).unwrap().map(drop)
-    }
-
-    fn next_block(&mut self) -> Vec<Transaction> {
-        self.mempool.template().unwrap().transactions
-    }
-
-    fn connect(&mut self, parent: BlockId, transactions: &[Transaction]) -> BlockId {
-        let recipe = Recipe { transactions: transactions.into(), ..Recipe::default() };
-        let block = self.forge.make(parent, recipe);
-        self.rig.send(&self.forge, block, Source::Imported);
-        block
-    }
-}
 
 #[test]
 fn a_block_takes_the_operators_first_then_the_highest_fees_and_each_keys_by_nonce() {
     let mut bank = Bank::new(json!({}));
-    let sent = [(0, 0, 2), (1, 0, 5), (2, 0, 1), (2, 1, 9)]
+    let sent = [(0, 0, 2), (1, 0, 5), (2, 0, 1), (2, 1, 11)]
         .map(|(from, nonce, fee)| bank.transfer(from, nonce, fee));
     sent.iter().for_each(|transaction| bank.submit(transaction, Sender::Peer).unwrap());
     let own = bank.forge.kv(&[put("a", "b")]);
-    bank.submit(&own, OPERATOR).unwrap();
+    bank.send(&own);
     assert_eq!(bank.next_block(), [&own, &sent[2], &sent[3], &sent[1], &sent[0]].map(Clone::clone));
 }
 
@@ -81,7 +25,10 @@ fn a_block_takes_the_operators_first_then_the_highest_fees_and_each_keys_by_nonc
 fn sixty_four_transfers_of_one_key_wait_together_and_a_higher_fee_replaces_one() {
     let mut bank = Bank::new(json!({ "min_fee": 1 }));
     (0..64).for_each(|nonce| bank.submit(&bank.transfer(0, nonce, 2), Sender::Peer).unwrap());
-    assert_eq!(bank.submit(&bank.transfer(0, 64, 2), Sender::Peer), Err(Rejection::SenderLimit));
+    assert_eq!(
+        bank.submit(&bank.transfer(0, 64, 2), Sender::Peer),
+        Err(Rejection::SenderLimit(64))
+    );
     assert_eq!(bank.submit(&bank.transfer(0, 5, 1), Sender::Peer), Err(Rejection::Underbid(2)));
     let better = bank.transfer(0, 5, 3);
     bank.submit(&better, Sender::Peer).unwrap();
@@ -101,16 +48,22 @@ fn with_a_min_fee_only_what_pays_or_is_the_operators_is_taken() {
             Err(Rejection::Unpaid { .. })
         ));
         // A fee that is only promised is none.
-        assert!(matches!(bank.submit(&bank.transfer(7, 0, 5), sender), Err(Rejection::Traps(_))));
+        assert!(matches!(
+            bank.submit(&bank.transfer(77, 0, 5), sender),
+            Err(Rejection::LowBalance { .. })
+        ));
     }
-    bank.submit(&free, OPERATOR).unwrap();
+    bank.send(&free);
     assert_eq!(bank.next_block(), [free]);
 }
 
 #[test]
 fn a_peers_transfer_that_is_early_is_not_mined_as_a_trap_even_where_nothing_must_pay() {
     let mut bank = Bank::new(json!({}));
-    assert!(matches!(bank.submit(&bank.transfer(0, 1, 0), Sender::Peer), Err(Rejection::Traps(_))));
+    assert!(matches!(
+        bank.submit(&bank.transfer(0, 1, 0), Sender::Peer),
+        Err(Rejection::NonceGap { .. })
+    ));
     assert_eq!(bank.next_block(), []);
 }
 
@@ -143,7 +96,7 @@ fn checking_strangers_transactions_stops_at_the_budget_and_goes_on_as_time_passe
     let left = bank.mempool.relayed((0..5).map(costly).collect()).unwrap();
     assert_eq!(left, [costly(3), costly(4)]);
     assert_eq!(bank.submit(&costly(5), Sender::Client), Err(Rejection::Busy));
-    bank.submit(&costly(6), OPERATOR).unwrap();
+    bank.send(&costly(6));
 
     bank.rig.disk.machine().uptime += Duration::from_secs(2);
     assert_eq!(bank.mempool.relayed(left).unwrap(), [costly(4)]);
@@ -166,7 +119,7 @@ fn a_reorganization_brings_back_what_the_new_branch_has_neither_mined_nor_spent(
     let (fork, own) = (bank.rig.tip(), bank.forge.kv(&[put("a", "b")]));
     let [first, second, both, spent] =
         [(0, 0), (0, 1), (1, 0), (2, 0)].map(|(from, nonce)| bank.transfer(from, nonce, 1));
-    bank.submit(&own, OPERATOR).unwrap();
+    bank.send(&own);
     let old = bank.connect(fork, &[own.clone(), first.clone(), both.clone()]);
     bank.connect(old, &[second.clone(), spent]);
     let third = bank.transfer(0, 2, 1);
@@ -174,6 +127,6 @@ fn a_reorganization_brings_back_what_the_new_branch_has_neither_mined_nor_spent(
 
     let new = bank.connect(fork, &[both, bank.transfer(2, 0, 7)]);
     let tip = extend(&mut bank.forge, new, 2);
-    bank.rig.import(&bank.forge, &bank.forge.chain_to(tip)[4..]);
+    bank.rig.import(&bank.forge, &bank.forge.chain_to(tip)[13..]);
     assert_eq!(bank.next_block(), [own, first, second, third]);
 }

@@ -230,7 +230,7 @@ impl Running {
 
     /// The address that follows `words` in the log.
     pub fn logged_address(&self, words: &str) -> SocketAddr {
-        self.log().split(words).nth(1).unwrap().lines().next().unwrap().parse().unwrap()
+        eventually(words, || self.log().split(words).nth(1)?.split_once('\n')?.0.parse().ok())
     }
 
     pub fn rest(&self) -> SocketAddr {

@@ -67,7 +67,8 @@ pub fn compare(forge: &Forge, view: &View, tip: BlockId, rng: &mut Rng) {
     // One from any branch: it may occur many times, or only off the canonical chain.
     let any = forge.blocks.values().nth(rng.usize(..forge.blocks.len())).unwrap();
     for wanted in any.block.transactions.iter().take(1).chain([&super::repeated(forge)]) {
-        let found = all(rng.u64(2..50), |page| query::occurrences(view, wanted.id(), 0, page));
+        let found =
+            all(rng.u64(2..50), |page| query::occurrences(view, None, wanted.id(), 0, page));
         let found: Vec<_> =
             found.iter().map(|at| (at.block, at.position, at.receipt.compute)).collect();
         let expected = receipts.iter().filter(|(_, _, transaction, _)| *transaction == wanted);

@@ -1,15 +1,18 @@
 //! `coin`, money and fees: its transactions, records, events and output.
 
+mod text;
+
 use borsh::{BorshDeserialize, BorshSerialize};
 pub use ed25519_zebra::SigningKey;
-use ed25519_zebra::VerificationKeyBytes;
+use ed25519_zebra::{Signature, VerificationKey, VerificationKeyBytes};
+pub use text::{CheckedKey, Coins};
 
 use crate::protocol::{
     Action, ChainId, ContractId, Event, Receipt, RecordKey, Transaction, decode, encode,
 };
 
 /// The module. Its init input is empty.
-pub const CODE: &[u8] = include_bytes!("../../programs/coin.wasm");
+pub const CODE: &[u8] = include_bytes!("../../../programs/coin.wasm");
 
 /// What one block's claim creates.
 pub const REWARD: u64 = 1_000_000_000;
@@ -24,6 +27,7 @@ const CLAIM_REWARD: u8 = 1;
 const TRANSFER: u8 = 2;
 const PAY: u8 = 3;
 const GET_ACCOUNT: u8 = 4;
+const SIGNATURE_BYTES: usize = 64;
 const SIGNING_DOMAIN: &[u8; 16] = b"ting/coin/signed";
 
 /// An Ed25519 public key, which names an account.
@@ -66,14 +70,78 @@ impl Terms {
         self.sign(key, PAY, action)
     }
 
+    /// A transfer or a paid action, as `purpose` says.
+    pub fn sign_for(&self, key: &SigningKey, purpose: &Purpose) -> Transaction {
+        match purpose {
+            Purpose::Transfer { recipient, amount } => self.transfer(key, recipient, *amount),
+            Purpose::Pay(action) => self.pay(key, action),
+        }
+    }
+
     fn sign(&self, key: &SigningKey, tag: u8, operands: impl BorshSerialize) -> Transaction {
-        let Self { chain_id, coin, nonce, fee, compute_limit, state_limit } = *self;
+        let Self { coin, nonce, fee, compute_limit, state_limit, .. } = *self;
         let mut input = encode(&(tag, public_key(key), nonce, fee, operands));
-        let mut message = encode(&(SIGNING_DOMAIN, chain_id, coin, compute_limit, state_limit));
-        message.extend_from_slice(&input);
-        input.extend(key.sign(&message).to_bytes());
+        input.extend(key.sign(&self.message(&input)).to_bytes());
         Transaction { compute_limit, state_limit, action: Action::Call { program: coin, input } }
     }
+
+    fn message(&self, unsigned_input: &[u8]) -> Vec<u8> {
+        let Self { chain_id, coin, compute_limit, state_limit, .. } = *self;
+        let mut message = encode(&(SIGNING_DOMAIN, chain_id, coin, compute_limit, state_limit));
+        message.extend_from_slice(unsigned_input);
+        message
+    }
+}
+
+/// What a signed transaction does once its fee is paid.
+#[derive(Debug, Clone, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
+pub enum Purpose {
+    Transfer { recipient: PublicKey, amount: u64 },
+    Pay(Action),
+}
+
+impl Purpose {
+    /// `None` unless `transaction` is a well-formed transfer or paid action.
+    pub fn of(coin: &ContractId, transaction: &Transaction) -> Option<Self> {
+        let (unsigned, _) = signed_input(coin, transaction)?;
+        let (&tag, mut operands) = unsigned.split_first()?;
+        Order::deserialize(&mut operands).ok()?;
+        match tag {
+            TRANSFER => decode("transfer", operands)
+                .ok()
+                .map(|(recipient, amount)| Self::Transfer { recipient, amount }),
+            PAY => decode("action", operands).ok().map(Self::Pay),
+            _ => None,
+        }
+    }
+}
+
+/// The input of a call to `coin` up to its signature, and that.
+fn signed_input<'a>(
+    coin: &ContractId,
+    transaction: &'a Transaction,
+) -> Option<(&'a [u8], &'a [u8; SIGNATURE_BYTES])> {
+    match &transaction.action {
+        Action::Call { program, input } if program == coin => input.split_last_chunk(),
+        _ => None,
+    }
+}
+
+/// Whether `transaction` is a paid action, and not a transfer or anything else.
+pub fn is_paid_action(coin: &ContractId, transaction: &Transaction) -> bool {
+    signed_input(coin, transaction).is_some_and(|(input, _)| input.first() == Some(&PAY))
+}
+
+/// Whether `transaction` has its sender's signature, for this chain and with these limits.
+pub fn is_signed(chain_id: ChainId, coin: ContractId, transaction: &Transaction) -> bool {
+    let Transaction { compute_limit, state_limit, .. } = *transaction;
+    let signed = Order::of(&coin, transaction).zip(signed_input(&coin, transaction));
+    signed.is_some_and(|(Order { sender, nonce, fee }, (input, signature))| {
+        let message =
+            Terms { chain_id, coin, nonce, fee, compute_limit, state_limit }.message(input);
+        let signature = Signature::from_bytes(signature);
+        VerificationKey::try_from(sender).is_ok_and(|key| key.verify(&signature, &message).is_ok())
+    })
 }
 
 /// Who a signed transaction claims to be from, and what it offers. Only running it checks that.
@@ -118,7 +186,7 @@ pub fn action_output(output: &[u8]) -> &[u8] {
 }
 
 /// The record under a public key. An absent one is all zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshDeserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize)]
 pub struct Account {
     pub balance: u64,
     pub nonce: u64,

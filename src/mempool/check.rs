@@ -1,0 +1,243 @@
+//! Trying a transaction at the tip, to learn whether it can be mined and what it takes of a block.
+
+use std::ops::{ControlFlow, Range};
+
+use super::Mempool;
+use super::debit::Debit;
+use super::pool::Entry;
+use super::rejection::{NotTaken, Rejection};
+use crate::chain::Lineage;
+use crate::error::Result;
+use crate::programs::coin::{self, Account, PublicKey};
+use crate::protocol::{
+    Action, Capacity, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction, TxId, Usage,
+    encode, encoded_len,
+};
+use crate::store::{BlockKey, Place, Subject, View};
+use crate::vm::{Applied, BlockContext, Outcome, Run, Slice, State, Trap, status_name};
+
+/// Anyone can have a signed transaction mined as a trap, any number of times.
+const OCCURRENCES_SEARCHED: usize = 1_000;
+
+/// The block after a tip.
+#[derive(Clone, Copy)]
+pub(super) struct NextBlock {
+    parent: BlockKey,
+    pub height: u64,
+    pub limits: Limits,
+    /// What it uses with nothing in it but this node's reward.
+    empty: Usage,
+}
+
+/// The tip's state, but for one record.
+struct Assuming<'a>(&'a View, Option<(RecordKey, Vec<u8>)>);
+
+impl Assuming<'_> {
+    fn value(&self, key: &RecordKey) -> Option<&[u8]> {
+        self.1.as_ref().filter(|(assumed, _)| assumed == key).map(|(_, value)| &value[..])
+    }
+}
+
+impl State for Assuming<'_> {
+    fn length(&self, key: &RecordKey) -> Result<Option<u64>> {
+        self.value(key)
+            .map_or_else(|| State::length(self.0, key), |value| Ok(Some(value.len() as u64)))
+    }
+
+    fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
+        match self.value(key) {
+            Some(value) => Ok(Some(Slice::of(value, range))),
+            None => State::read(self.0, key, range),
+        }
+    }
+}
+
+pub(super) fn usage_of(transaction: &Transaction, receipt: &Receipt) -> Usage {
+    let mut usage =
+        Usage { data: encoded_len(transaction) + encoded_len(receipt), ..Usage::default() };
+    usage.add(receipt);
+    usage
+}
+
+/// The first canonical place of a transaction at these heights that `is_wanted` accepts.
+pub(super) fn find_occurrence(
+    view: &View,
+    id: TxId,
+    heights: std::ops::RangeInclusive<u64>,
+    mut is_wanted: impl FnMut(&Place) -> Result<bool>,
+) -> Result<Option<Place>> {
+    let from = Place { block: BlockKey::first_at(*heights.start()), ..Place::default() };
+    let (mut found, mut searched) = (None, 0);
+    view.places(&Subject::Transaction(id), (from, *heights.end()), u64::MAX, |place| {
+        (found, searched) = (is_wanted(&place)?.then_some(place), searched + 1);
+        let is_over = found.is_some() || searched == OCCURRENCES_SEARCHED;
+        Ok(if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    Ok(found)
+}
+
+/// Where a signed transaction spent its nonce, if it has.
+pub(super) fn find_success(view: &View, id: TxId) -> Result<Option<Place>> {
+    find_occurrence(view, id, 0..=u64::MAX, |place| {
+        let block = view.block(&place.block)?;
+        Ok(block.receipts.get(place.position as usize).is_some_and(|receipt| receipt.status == 0))
+    })
+}
+
+impl Mempool {
+    pub(super) fn next_block(&mut self, view: &View) -> Result<NextBlock> {
+        let parent = view.metadata.tip;
+        if let Some(next) = self.next_block.filter(|next| next.parent == parent) {
+            return Ok(next);
+        }
+        let limits = view.child_limits(&self.setup.network.genesis, &parent)?;
+        let data = EMPTY_BLOCK_BYTES + self.producer_data().len() as u64;
+        let mut next = NextBlock {
+            parent,
+            height: parent.height + 1,
+            limits,
+            empty: Usage { data, ..Usage::default() },
+        };
+        if let Some(claim) = self.claim()
+            && let Ok(outcome) = self.run(view, &next, &claim, None, u64::MAX)?
+        {
+            next.empty = next.empty.plus(&usage_of(&claim, &outcome.receipt));
+        }
+        if self.next_block.replace(next).is_some_and(|last| last.limits != limits) {
+            self.pool.write().weigh_again(&limits);
+        }
+        Ok(next)
+    }
+
+    pub(super) fn producer_data(&self) -> Vec<u8> {
+        self.reward_to.map_or(vec![], Vec::from)
+    }
+
+    /// The transaction that this node's blocks begin with.
+    pub(super) fn claim(&self) -> Option<Transaction> {
+        self.coin.filter(|_| self.reward_to.is_some()).map(coin::claim_reward)
+    }
+
+    pub(super) fn account(&self, view: &View, key: &PublicKey) -> Result<Account> {
+        self.coin.map_or(Ok(Account::default()), |coin| crate::query::account(view, &coin, key))
+    }
+
+    /// Runs a transaction alone, with its sender's account as given. The error is the limit that it passes.
+    fn run(
+        &self,
+        view: &View,
+        next: &NextBlock,
+        transaction: &Transaction,
+        sender: Option<(PublicKey, Account)>,
+        most_compute: u64,
+    ) -> Result<Result<Outcome, Capacity>> {
+        // Whoever mines a signed transaction takes its fee, which has a cost of its own.
+        let producer_data = if sender.is_some() {
+            self.reward_to.unwrap_or_default().into()
+        } else {
+            self.producer_data()
+        };
+        let context = BlockContext {
+            chain_id: self.setup.network.chain_id,
+            height: next.height,
+            time_ms: self.setup.dir.time_ms(),
+            producer_data: &producer_data,
+            limits: next.limits,
+        };
+        let record = |(coin, (key, account))| (Account::record_key(&coin, &key), encode(&account));
+        let state = Assuming(view, self.coin.zip(sender).map(record));
+        Ok(
+            match Run::new(&self.setup.vm, &state, context).apply_within(
+                transaction,
+                most_compute,
+                u64::MAX,
+            )? {
+                Applied::Done(outcome) => Ok(outcome),
+                Applied::BlockFull(capacity) => Err(capacity),
+            },
+        )
+    }
+
+    /// What can be told without running a transaction.
+    pub(super) fn check_size(
+        &mut self,
+        view: &View,
+        transaction: &Transaction,
+    ) -> Result<(), NotTaken> {
+        let (bytes, limit) =
+            (encoded_len(transaction), self.pool.read().largest_transaction_bytes());
+        let next = self.next_block(view)?;
+        if bytes > limit {
+            Err(Rejection::TooLarge { bytes, limit }.into())
+        } else if next.empty.data + bytes > next.limits.data {
+            Err(Rejection::NeverFits(Capacity::Data).into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs an entry's transaction, and gives the entry with what it used. `signed` has the
+    /// sender's account after its earlier transactions. A signed one must not trap.
+    pub(super) fn check(
+        &mut self,
+        view: &View,
+        entry: Entry,
+        signed: Option<(Debit, Account)>,
+    ) -> Result<Entry, NotTaken> {
+        self.check_size(view, &entry.transaction)?;
+        if let Some((debit, account)) =
+            signed.filter(|(debit, account)| debit.after(*account).is_none())
+        {
+            return Err(match debit.nonce == account.nonce {
+                true => Rejection::LowBalance { balance: account.balance, needed: debit.needs() },
+                false => Rejection::NonceGap { nonce: debit.nonce, next: account.nonce },
+            }
+            .into());
+        }
+        let next = self.next_block(view)?;
+        // Where blocks are huge, a call that pays nothing is not worth running to its end twice.
+        let is_free_call =
+            signed.is_none() && matches!(entry.transaction.action, Action::Call { .. });
+        let most_compute = next.limits.compute.min(if is_free_call {
+            Limits::PRODUCTION.compute
+        } else {
+            u64::MAX
+        });
+        let sender = signed.map(|(debit, account)| (debit.sender, account));
+        let ran = self.run(view, &next, &entry.transaction, sender, most_compute)?;
+        if entry.serial.is_none() {
+            self.budget.spend(ran.as_ref().map_or(most_compute, |outcome| outcome.receipt.compute));
+        }
+        if ran == Err(Capacity::Compute) && most_compute < next.limits.compute {
+            return Ok(entry);
+        }
+        let Outcome { receipt, trap, .. } = ran.map_err(Rejection::NeverFits)?;
+        let usage = usage_of(&entry.transaction, &receipt);
+        if let Some(capacity) = next.empty.plus(&usage).exceeded(&next.limits) {
+            return Err(Rejection::NeverFits(capacity).into());
+        }
+        if receipt.status != 0 && (signed.is_some() || receipt.status == Trap::ModuleRefused as u8)
+        {
+            return Err(Rejection::Traps(
+                trap.unwrap_or_else(|| status_name(receipt.status).into()),
+            )
+            .into());
+        }
+        let mut entry = entry.using(usage, &next.limits);
+        entry.debit = signed.map(|(debit, _)| debit);
+        Ok(entry)
+    }
+
+    /// A wrong signature explains whatever else seemed wrong with a signed transaction.
+    pub(super) fn blame_signature(&self, transaction: &Transaction, cause: NotTaken) -> NotTaken {
+        let is_forged = || {
+            self.coin.is_some_and(|coin| {
+                !coin::is_signed(self.setup.network.chain_id, coin, transaction)
+            })
+        };
+        match cause {
+            NotTaken::Rejected(_) if is_forged() => Rejection::BadSignature.into(),
+            cause => cause,
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! `deferred.json`: a line of JSON for each change, so that a send costs one append and one sync
+//! however many transactions wait.
+//!
+//! ```text
+//! {"crc32":…,"change":{"tip":…,"items":[…],"removed":[…]}}
+//! ```
+//!
+//! The first line has all the items, and is put there by replacing the file. A crash can tear only
+//! the last, which was then never acknowledged.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::item::Item;
+use crate::config::{self, FileError};
+use crate::disk::{Dir, Mode, Site};
+use crate::error::{Result, StorageError};
+use crate::mempool::rejection::{NotTaken, Rejection};
+use crate::store::BlockKey;
+
+pub const DEFERRED_FILE: &str = "deferred.json";
+/// Above what the largest `mempool_mib` can come to.
+pub const MAX_DEFERRED_FILE_BYTES: u64 = 16 << 30;
+
+const LINE_START: &[u8] = br#"{"crc32":"#;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line<'a> {
+    /// Of the text of `change`.
+    crc32: u32,
+    #[serde(borrow)]
+    change: &'a RawValue,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Change {
+    /// The block up to which all items now tell what is mined.
+    pub tip: BlockKey,
+    /// New ones, and those that take the place of one with their serial number.
+    pub items: Vec<Item>,
+    pub removed: Vec<u64>,
+}
+
+/// The file as 0.1.0 wrote it: one object, whose items have only an id, a transaction and what they wait for.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FirstRelease {
+    transactions: Vec<Item>,
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub items: BTreeMap<u64, Item>,
+    /// `None` if the file does not say.
+    pub tip: Option<BlockKey>,
+    /// The file's length, if a line can be appended to it.
+    pub length: Option<u64>,
+}
+
+/// What is in the file as the disk has it.
+pub(super) fn read(dir: &Dir) -> Result<Contents, FileError> {
+    if !dir.exists(DEFERRED_FILE)? {
+        return Ok(Contents::default());
+    }
+    let file = dir.open(DEFERRED_FILE, Mode::Read)?;
+    file.sync_and_drop_cache(Site::OpeningDeferred)?;
+    let malformed = |cause| FileError::Malformed { path: dir.path(DEFERRED_FILE), cause };
+    let contents = parse(&file.read_all(MAX_DEFERRED_FILE_BYTES)?).map_err(malformed)?;
+    let is_sound =
+        |item: &Item| item.transaction.as_ref().is_none_or(|found| found.id() == item.id);
+    match contents.items.values().all(is_sound) {
+        true => Ok(contents),
+        false => Err(malformed("a transaction does not match its id".into())),
+    }
+}
+
+/// Fails if the next start would have to set the file aside.
+pub fn check_deferred_file(dir: &Dir) -> Result<(), FileError> {
+    read(dir).map(drop)
+}
+
+fn parse(bytes: &[u8]) -> Result<Contents, String> {
+    if !bytes.starts_with(LINE_START) {
+        let numbered = (0..).zip(config::parse::<FirstRelease>(bytes)?.transactions);
+        let items = numbered.map(|(serial, item)| (serial, Item { serial, ..item })).collect();
+        return Ok(Contents { items, ..Contents::default() });
+    }
+    let mut contents = Contents { length: Some(bytes.len() as u64), ..Contents::default() };
+    let mut lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')).peekable();
+    while let Some((number, line)) = lines.next() {
+        // Sectors that a crash kept from the disk read as zeros, and no whole line has one.
+        let is_torn = !line.ends_with(b"\n") || line.contains(&0);
+        if is_torn && number > 1 && lines.peek().is_none() {
+            return Ok(Contents { length: None, ..contents });
+        }
+        let change = parse_line(line).map_err(|cause| format!("line {number}: {cause}"))?;
+        change.removed.iter().for_each(|serial| _ = contents.items.remove(serial));
+        contents.items.extend(change.items.into_iter().map(|item| (item.serial, item)));
+        contents.tip = Some(change.tip);
+        contents.length = contents.length.filter(|_| !is_torn);
+    }
+    Ok(contents)
+}
+
+fn parse_line(line: &[u8]) -> Result<Change, String> {
+    let Line { crc32, change } = serde_json::from_slice(line).map_err(|error| error.to_string())?;
+    if crc32 != crc32fast::hash(change.get().as_bytes()) {
+        return Err("it fails its checksum".into());
+    }
+    serde_json::from_str(change.get()).map_err(|error| error.to_string())
+}
+
+fn line_of(change: &Change) -> Result<Vec<u8>> {
+    let line = serde_json::value::to_raw_value(change).and_then(|change| {
+        serde_json::to_vec(&Line {
+            crc32: crc32fast::hash(change.get().as_bytes()),
+            change: &change,
+        })
+    });
+    let mut line = line.map_err(|error| StorageError::Bug(error.to_string()))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// A full disk is no reason to stop the node.
+fn unless_full<T>(written: Result<T>) -> Result<T, NotTaken> {
+    written.map_err(|error| match error.is_disk_full() {
+        true => Rejection::DiskFull(error.to_string()).into(),
+        false => error.into(),
+    })
+}
+
+/// Replaces the file by one that has only this change. Returns its length.
+pub(super) fn replace(dir: &Dir, all: &Change) -> Result<u64, NotTaken> {
+    let line = line_of(all)?;
+    unless_full(dir.replace(DEFERRED_FILE, Mode::Create, &line))?;
+    Ok(line.len() as u64)
+}
+
+/// Appends a change, durably, to the file of this length. Returns its new length.
+pub(super) fn append(dir: &Dir, length: u64, change: &Change) -> Result<u64, NotTaken> {
+    let line = line_of(change)?;
+    let file = unless_full(dir.open(DEFERRED_FILE, Mode::Write))?;
+    // A write that fails leaves a torn line, so the change is refused for good. After a sync that
+    // fails the line may or may not be there, so the node stops.
+    unless_full(file.write_at(length, &line))?;
+    file.sync(Site::Deferred)?;
+    Ok(length + line.len() as u64)
+}

@@ -1,0 +1,130 @@
+//! One transaction of the operator's, with all that is stored about it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::mempool::debit::Debit;
+use crate::protocol::{Capacity, Hex, Limits, Transaction, TxId, decode, encode};
+use crate::store::BlockKey;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Item {
+    /// Gives the order in which they were sent.
+    pub serial: u64,
+    /// Chosen by the command that sent it, so that the command can find it after a crash.
+    pub token: u64,
+    pub id: TxId,
+    /// `None` for a large one that is mined: its block has it.
+    #[serde(serialize_with = "to_hex", deserialize_with = "from_hex")]
+    pub transaction: Option<Arc<Transaction>>,
+    /// The lowest height that it may be mined at.
+    pub at_height: u64,
+    /// The limits that it did not fit under, if that is what it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+    /// It has been in the pool, so any node may have it.
+    pub offered: bool,
+    #[serde(skip_serializing_if = "NonceUse::is_held")]
+    pub nonce: NonceUse,
+    /// The earlier transactions for the same nonce. Any of them may still be the one that is mined.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<TxId>,
+    /// It was put in place of those to cancel them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cancels: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mined: Option<Mined>,
+    /// Why it can no longer be mined. It is then never offered again, whatever a reorganization
+    /// brings, since its sender may have paid another way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// Why it is not in the pool, though its time has come.
+    #[serde(skip)]
+    pub obstacle: Option<Obstacle>,
+    #[serde(skip)]
+    pub debit: Option<Debit>,
+}
+
+/// What a signed transaction's nonce stands for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NonceUse {
+    /// No other transaction gets it.
+    #[default]
+    Held,
+    /// The transaction fits in no block, and must not hold up its key. It is signed again, with the
+    /// key's next nonce, once it does.
+    Open,
+    /// The operator insists on a transaction that traps. It is mined once, as an unsigned one is.
+    Ignored,
+}
+
+impl NonceUse {
+    fn is_held(&self) -> bool {
+        *self == Self::Held
+    }
+}
+
+/// Where an item's transaction, or one that stands for it, is on the canonical chain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mined {
+    pub id: TxId,
+    pub block: BlockKey,
+    pub position: u32,
+    /// What was mined is the cancellation.
+    pub cancelled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It passes by itself.
+    Turn(String),
+    /// It may never pass.
+    Stuck(String),
+}
+
+impl Item {
+    /// The debit of a transaction that is done with once its nonce is spent. Any other is done
+    /// with once it occurs.
+    pub fn by_nonce(&self) -> Option<Debit> {
+        self.debit.filter(|_| self.nonce.is_held())
+    }
+
+    /// Whether it keeps later transactions of its key from taking its nonce.
+    pub fn holds_nonce(&self) -> bool {
+        self.by_nonce().is_some()
+            && self.failure.is_none()
+            && (self.offered || self.limits.is_none())
+    }
+
+    /// Whether it may go in a block at this height and under these limits.
+    pub fn is_due(&self, height: u64, limits: &Limits) -> bool {
+        let has_risen = |old: Limits| {
+            Capacity::ALL.into_iter().any(|capacity| limits[capacity] > old[capacity])
+        };
+        self.at_height <= height && self.limits.is_none_or(has_risen)
+    }
+
+    /// Puts another transaction in place of the present one.
+    pub fn replace(&mut self, transaction: Transaction) {
+        let id = transaction.id();
+        self.replaced.extend(Some(self.id).filter(|old| *old != id));
+        (self.id, self.transaction) = (id, Some(Arc::new(transaction)));
+    }
+}
+
+fn to_hex<S: Serializer>(
+    transaction: &Option<Arc<Transaction>>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    transaction.as_deref().map(|transaction| Hex(encode(transaction))).serialize(out)
+}
+
+fn from_hex<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Arc<Transaction>>, D::Error> {
+    let decoded = Option::<Hex>::deserialize(input)?
+        .map(|bytes| decode("transaction", &bytes.0).map(Arc::new));
+    decoded.transpose().map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,308 @@
+//! The operator's transactions, from before they are acknowledged until they are well confirmed.
+//!
+//! What the operator asks for is on disk before it takes effect. What follows from the chain, such
+//! as that one is mined, is written along with the next change: a start can follow the chain again
+//! from the tip that the file names.
+
+mod file;
+mod item;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use file::Change;
+pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file};
+pub(super) use item::{Item, Mined, NonceUse, Obstacle};
+
+use super::debit::Debit;
+use super::rejection::{NotTaken, Rejection};
+use crate::config::{self, FileError};
+use crate::disk::Dir;
+use crate::error::Result;
+use crate::programs::coin::PublicKey;
+use crate::protocol::{ContractId, TxId, encoded_len};
+use crate::store::{BlockKey, View};
+
+/// A day of blocks.
+const WELL_CONFIRMED: u64 = 1_440;
+/// Past this many items, fewer confirmations have to do.
+const MANY_ITEMS: usize = 20_000;
+const WELL_CONFIRMED_AMONG_MANY: u64 = 100;
+const MAX_ITEMS: usize = 100_000;
+const MAX_UNMINED: usize = 10_000;
+/// For those that are not mined, on top of what the pool can hold.
+const HELD_BACK_BYTES: u64 = 16 << 20;
+/// A mined transaction that is longer is read from its block if it is needed again.
+const KEPT_BYTES: u64 = 1 << 10;
+/// About what an item takes in the file, besides its transaction.
+const ITEM_BYTES: u64 = 400;
+/// The file is replaced once it is this much longer than twice what it has to hold.
+const SLACK_BYTES: u64 = 256 << 10;
+/// The most blocks that a start has to follow again.
+const UNSAVED_BLOCKS: u64 = 64;
+
+pub(super) struct Deferred {
+    dir: Dir,
+    coin: Option<ContractId>,
+    items: BTreeMap<u64, Item>,
+    index: Index,
+    most_unmined_bytes: u64,
+    /// The items that were changed or removed since the last line.
+    unsaved: BTreeSet<u64>,
+    saved_tip: BlockKey,
+    /// Of the file, if a line can be appended to it.
+    length: Option<u64>,
+}
+
+/// Serial numbers, by all that items are looked up by.
+#[derive(Default)]
+struct Index {
+    /// By every id that an item has had, those that are not mined first.
+    by_id: BTreeSet<(TxId, bool, u64)>,
+    by_token: BTreeSet<(u64, u64)>,
+    unmined: BTreeSet<u64>,
+    /// The unmined that are done with once this sender's nonce is spent.
+    by_nonce: BTreeSet<(PublicKey, u64, u64)>,
+    by_height: BTreeSet<(u64, u64)>,
+    bytes: u64,
+    unmined_bytes: u64,
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, member: T, is_in: bool) {
+    _ = if is_in { set.insert(member) } else { set.remove(&member) };
+}
+
+impl Index {
+    fn set(&mut self, item: &Item, is_in: bool) {
+        let (serial, bytes) = (item.serial, item.transaction.as_deref().map_or(0, encoded_len));
+        let count = |total: &mut u64| *total = if is_in { *total + bytes } else { *total - bytes };
+        for id in item.replaced.iter().chain([&item.id]) {
+            toggle(&mut self.by_id, (*id, item.mined.is_some(), serial), is_in);
+        }
+        toggle(&mut self.by_token, (item.token, serial), is_in);
+        count(&mut self.bytes);
+        if let Some(mined) = item.mined {
+            return toggle(&mut self.by_height, (mined.block.height, serial), is_in);
+        }
+        toggle(&mut self.unmined, serial, is_in);
+        count(&mut self.unmined_bytes);
+        if let Some(debit) = item.by_nonce() {
+            toggle(&mut self.by_nonce, (debit.sender, debit.nonce, serial), is_in);
+        }
+    }
+}
+
+impl Deferred {
+    /// Also gives the block to follow the chain from.
+    pub fn load(
+        dir: &Dir,
+        coin: Option<ContractId>,
+        pool_bytes: u64,
+        view: &View,
+    ) -> Result<(Self, BlockKey)> {
+        let contents = match file::read(dir) {
+            Ok(contents) => contents,
+            Err(FileError::Storage(error)) => return Err(error),
+            Err(malformed) => {
+                config::set_aside(dir, DEFERRED_FILE, &malformed).map(|()| Default::default())?
+            }
+        };
+        let before_any = contents.items.values().map(|item| item.at_height.saturating_sub(1));
+        let tip = match contents.tip.filter(|_| !contents.items.is_empty()) {
+            Some(tip) => tip,
+            None => view.canonical_at(before_any.fold(view.metadata.tip.height, u64::min))?,
+        };
+        let mut deferred = Self {
+            dir: dir.clone(),
+            coin,
+            items: BTreeMap::new(),
+            index: Index::default(),
+            most_unmined_bytes: pool_bytes + HELD_BACK_BYTES,
+            unsaved: BTreeSet::new(),
+            saved_tip: tip,
+            length: contents.length,
+        };
+        contents.items.into_values().for_each(|item| deferred.put(item));
+        deferred.unsaved.clear();
+        Ok((deferred, tip))
+    }
+
+    pub fn get(&self, serial: u64) -> Option<&Item> {
+        self.items.get(&serial)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Item> {
+        self.items.values()
+    }
+
+    /// In the order sent, those that have failed included.
+    pub fn unmined(&self) -> impl Iterator<Item = &Item> {
+        self.index.unmined.iter().filter_map(|serial| self.get(*serial))
+    }
+
+    /// Those that have had this id and are mined, or are not, in the order sent.
+    pub fn with_id(&self, id: TxId, is_mined: bool) -> impl DoubleEndedIterator<Item = &Item> {
+        let span = self.index.by_id.range((id, is_mined, 0)..=(id, is_mined, u64::MAX));
+        span.filter_map(|(.., serial)| self.get(*serial))
+    }
+
+    /// The last that has had this id, and rather one that is not mined.
+    pub fn find(&self, id: TxId) -> Option<&Item> {
+        self.with_id(id, false).next_back().or_else(|| self.with_id(id, true).next_back())
+    }
+
+    pub fn with_token(&self, token: u64) -> Option<&Item> {
+        self.index
+            .by_token
+            .range((token, 0)..=(token, u64::MAX))
+            .next()
+            .and_then(|(_, serial)| self.get(*serial))
+    }
+
+    /// A sender's unmined items with these nonces, in order.
+    pub fn of_sender(
+        &self,
+        sender: &PublicKey,
+        nonces: std::ops::RangeInclusive<u64>,
+    ) -> impl Iterator<Item = &Item> + use<'_> {
+        let span = (*sender, *nonces.start(), 0)..=(*sender, *nonces.end(), u64::MAX);
+        self.index.by_nonce.range(span).filter_map(|(.., serial)| self.get(*serial))
+    }
+
+    /// The item that keeps others from taking this nonce.
+    pub fn holder(&self, sender: &PublicKey, nonce: u64) -> Option<&Item> {
+        self.of_sender(sender, nonce..=nonce).find(|item| item.holds_nonce())
+    }
+
+    /// The mined ones from a height up, lowest first.
+    pub fn mined_from(&self, height: u64) -> impl DoubleEndedIterator<Item = (&Item, Mined)> {
+        let items =
+            self.index.by_height.range((height, 0)..).filter_map(|(_, serial)| self.get(*serial));
+        items.filter_map(|item| Some((item, item.mined?)))
+    }
+
+    pub fn next_serial(&self) -> u64 {
+        self.items.last_key_value().map_or(0, |(serial, _)| serial + 1)
+    }
+
+    /// Makes a change that a start could work out again.
+    pub fn update(&mut self, serial: u64, change: impl FnOnce(&mut Item)) {
+        if let Some(mut item) = self.take(serial) {
+            change(&mut item);
+            item.transaction.take_if(|transaction| {
+                item.mined.is_some() && encoded_len(&**transaction) > KEPT_BYTES
+            });
+            self.put(item);
+        }
+    }
+
+    pub fn set_obstacle(&mut self, serial: u64, obstacle: Option<Obstacle>) {
+        self.items.entry(serial).and_modify(|item| item.obstacle = obstacle);
+    }
+
+    /// Stores a new item, or one in place of that with its serial number. Unless that succeeds,
+    /// nothing changes.
+    pub fn store(&mut self, item: Item, tip: BlockKey) -> Result<(), NotTaken> {
+        if !self.items.contains_key(&item.serial) {
+            self.check_room(&item)?;
+        }
+        self.save(tip, Some((item.serial, Some(&item))))?;
+        self.put(item);
+        self.unsaved.clear();
+        Ok(())
+    }
+
+    /// Removes an item. Unless that succeeds, nothing changes.
+    pub fn discard(&mut self, serial: u64, tip: BlockKey) -> Result<(), NotTaken> {
+        self.save(tip, Some((serial, None)))?;
+        self.take(serial);
+        self.unsaved.clear();
+        Ok(())
+    }
+
+    /// Lets go of those that are well confirmed. Now and then, it also saves how far it has followed.
+    pub fn reach(&mut self, tip: BlockKey) -> Result<(), NotTaken> {
+        while let Some(&(height, serial)) = self.index.by_height.first() {
+            let enough = if self.items.len() > MANY_ITEMS {
+                WELL_CONFIRMED_AMONG_MANY
+            } else {
+                WELL_CONFIRMED
+            };
+            if tip.height + 1 < height + enough {
+                break;
+            }
+            self.take(serial);
+        }
+        let has_failed = self
+            .unsaved
+            .iter()
+            .filter_map(|serial| self.get(*serial))
+            .any(|item| item.failure.is_some());
+        let is_far = tip.height.abs_diff(self.saved_tip.height) >= UNSAVED_BLOCKS;
+        if has_failed || (is_far && !(self.items.is_empty() && self.unsaved.is_empty())) {
+            self.save(tip, None)?;
+        }
+        Ok(())
+    }
+
+    fn check_room(&self, item: &Item) -> Result<(), Rejection> {
+        let bytes = self.index.unmined_bytes + item.transaction.as_deref().map_or(0, encoded_len);
+        Err(Rejection::DeferredFull(if self.index.unmined.len() >= MAX_UNMINED {
+            format!("{MAX_UNMINED} transactions that are not mined")
+        } else if self.items.len() >= MAX_ITEMS {
+            format!("{MAX_ITEMS} transactions that are not well confirmed")
+        } else if bytes > self.most_unmined_bytes {
+            format!("{} MiB that are not mined", self.most_unmined_bytes >> 20)
+        } else {
+            return Ok(());
+        }))
+    }
+
+    /// Appends all that is unsaved, and then what the operator `asked` to have under a serial
+    /// number. That never goes in by a replacement, whose failure could leave it there.
+    fn save(&mut self, tip: BlockKey, asked: Option<(u64, Option<&Item>)>) -> Result<(), NotTaken> {
+        let needed_bytes = 2 * self.index.bytes + ITEM_BYTES * self.items.len() as u64;
+        let found_bytes = self.dir.length(DEFERRED_FILE)?;
+        let length = match self.length.take() {
+            Some(length) if length == found_bytes && length <= 2 * needed_bytes + SLACK_BYTES => {
+                length
+            }
+            _ => {
+                let length = file::replace(
+                    &self.dir,
+                    &Change { tip, items: self.all().cloned().collect(), removed: vec![] },
+                )?;
+                self.unsaved.clear();
+                length
+            }
+        };
+        let mut change = Change { tip, items: vec![], removed: vec![] };
+        let unsaved =
+            self.unsaved.iter().filter(|serial| asked.is_none_or(|(asked, _)| asked != **serial));
+        for (serial, item) in unsaved.map(|&serial| (serial, self.get(serial))).chain(asked) {
+            match item {
+                Some(item) => change.items.push(item.clone()),
+                None => change.removed.push(serial),
+            }
+        }
+        self.length = Some(file::append(&self.dir, length, &change)?);
+        self.unsaved.clear();
+        self.saved_tip = tip;
+        Ok(())
+    }
+
+    fn put(&mut self, mut item: Item) {
+        self.take(item.serial);
+        item.debit =
+            item.transaction.as_deref().and_then(|transaction| Debit::of(self.coin, transaction));
+        self.index.set(&item, true);
+        self.unsaved.insert(item.serial);
+        self.items.insert(item.serial, item);
+    }
+
+    fn take(&mut self, serial: u64) -> Option<Item> {
+        let item = self.items.remove(&serial)?;
+        self.index.set(&item, false);
+        self.unsaved.insert(serial);
+        Some(item)
+    }
+}

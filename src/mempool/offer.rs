@@ -1,0 +1,192 @@
+//! Keeping the operator's transactions in the pool while they can be mined, and out of it otherwise.
+
+use std::collections::BTreeSet;
+
+use super::Mempool;
+use super::check::find_success;
+use super::debit::Debit;
+use super::deferred::{Item, Mined, NonceUse, Obstacle};
+use super::pool::{Entry, Rank};
+use super::rejection::{NotTaken, Rejection, verdict};
+use crate::error::{Result, StorageError};
+use crate::programs::coin::{Account, PublicKey};
+use crate::protocol::Action;
+use crate::store::View;
+
+impl Mempool {
+    /// Call it after the tip has moved, or an item has changed.
+    pub(super) fn offer(&mut self, view: &View) -> Result<()> {
+        let waiting = || self.deferred.unmined().filter(|item| item.failure.is_none());
+        let senders: BTreeSet<_> =
+            waiting().filter_map(Item::by_nonce).map(|debit| debit.sender).collect();
+        let others: Vec<_> = waiting().filter(|item| item.by_nonce().is_none()).cloned().collect();
+        senders.iter().try_for_each(|sender| self.offer_signed(view, sender))?;
+        let mut is_full = false;
+        for item in others {
+            let next = self.next_block(view)?;
+            let offered = match item.nonce {
+                _ if !item.is_due(next.height, &next.limits) => {
+                    self.withdraw(&item);
+                    Ok(())
+                }
+                // They run in the order sent, so none passes one that finds no room.
+                _ if is_full => Err(Rejection::Full.into()),
+                NonceUse::Open => self.renumber(view, item.clone()),
+                NonceUse::Held | NonceUse::Ignored => self.put_in_pool(view, &item, None),
+            };
+            is_full = matches!(offered, Err(NotTaken::Rejected(Rejection::Full)));
+            self.note_outcome(view, item.serial, offered)?;
+        }
+        if let Err(full) = verdict(self.deferred.reach(self.tip))? {
+            log::debug!("{full}");
+        }
+        self.update_warnings();
+        Ok(())
+    }
+
+    /// Goes through one key's transactions by nonce, as a block would.
+    pub(super) fn offer_signed(&mut self, view: &View, sender: &PublicKey) -> Result<()> {
+        let items =
+            self.deferred.of_sender(sender, 0..=u64::MAX).filter(|item| item.failure.is_none());
+        let items: Vec<_> = items.filter_map(|item| Some((item.clone(), item.debit?))).collect();
+        if items.is_empty() {
+            return Ok(());
+        }
+        let (at_tip, next) = (self.account(view, sender)?, self.next_block(view)?);
+        let (mut account, mut in_the_way) = (at_tip, None);
+        for (item, debit) in items {
+            account = self.pool.read().account_after(sender, account, debit.nonce);
+            let holder = self
+                .deferred
+                .holder(sender, debit.nonce)
+                .filter(|holder| holder.serial != item.serial);
+            if debit.nonce < at_tip.nonce {
+                self.find_spender(view, &item, &debit)?;
+            } else if !item.is_due(next.height, &next.limits) {
+                self.withdraw(&item);
+                self.deferred.set_obstacle(item.serial, None);
+            } else if let Some(first) = holder
+                .map(|holder| holder.id)
+                .or(in_the_way.filter(|_| debit.nonce > account.nonce))
+            {
+                self.withdraw(&item);
+                let behind = format!("transaction {first} of the same key comes first");
+                self.deferred.set_obstacle(item.serial, Some(Obstacle::Turn(behind)));
+            } else {
+                let offered = self.put_in_pool(view, &item, Some((debit, account)));
+                self.note_outcome(view, item.serial, offered)?;
+            }
+            let is_held_back = self
+                .deferred
+                .get(item.serial)
+                .is_some_and(|item| item.mined.is_none() && item.holds_nonce())
+                && !self.pool.read().has(&Rank::operators(item.serial));
+            in_the_way = in_the_way.or(is_held_back.then_some(item.id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn withdraw(&self, item: &Item) {
+        self.pool.write().remove(&Rank::operators(item.serial));
+    }
+
+    fn put_in_pool(
+        &mut self,
+        view: &View,
+        item: &Item,
+        signed: Option<(Debit, Account)>,
+    ) -> Result<(), NotTaken> {
+        let can_pay = signed.is_none_or(|(debit, account)| debit.after(account).is_some());
+        if can_pay && self.pool.read().has(&Rank::operators(item.serial)) {
+            return Ok(());
+        }
+        self.withdraw(item);
+        let entry = self.entry_of(view, item, signed)?;
+        if !item.offered || item.limits.is_some() {
+            // From here on, only a transaction with its nonce can cancel it.
+            self.deferred.store(Item { offered: true, limits: None, ..item.clone() }, self.tip)?;
+        }
+        let mut pool = self.pool.write();
+        if item.offered {
+            // This one has come back from a peer, and must not be mined beside it.
+            pool.remove_strangers(&item.id);
+        }
+        Ok(pool.insert(entry).then_some(()).ok_or(Rejection::Full)?)
+    }
+
+    /// An item's entry, if it can be mined and the pool has room for it.
+    pub(super) fn entry_of(
+        &mut self,
+        view: &View,
+        item: &Item,
+        signed: Option<(Debit, Account)>,
+    ) -> Result<Entry, NotTaken> {
+        let is_gone =
+            || Rejection::Impossible("only a block had it, and that block is lost".into());
+        let entry =
+            Entry::new(item.id, item.transaction.clone().ok_or_else(is_gone)?, Some(item.serial));
+        self.check_size(view, &entry.transaction)?;
+        if !self.pool.read().has_room_for(&entry.transaction) {
+            return Err(Rejection::Full.into());
+        }
+        // A call may depend on those sent before it, so only a template can tell whether it fits.
+        match entry.transaction.action {
+            Action::Call { .. } if signed.is_none() && self.pool.read().has_operators() => {
+                Ok(entry)
+            }
+            _ => self.check(view, entry, signed),
+        }
+    }
+
+    /// Notes why an item is not in the pool, or that it is.
+    pub(super) fn note_outcome(
+        &mut self,
+        view: &View,
+        serial: u64,
+        offered: Result<(), NotTaken>,
+    ) -> Result<()> {
+        let obstacle = match verdict(offered)? {
+            Ok(()) => None,
+            Err(Rejection::NeverFits(_)) => {
+                let limits = self.next_block(view)?.limits;
+                self.deferred.update(serial, |item| item.limits = Some(limits));
+                None
+            }
+            Err(Rejection::Full) => {
+                Some(Obstacle::Turn("the mempool is full (mempool_mib)".into()))
+            }
+            Err(rejection) => Some(Obstacle::Stuck(rejection.to_string())),
+        };
+        self.deferred.set_obstacle(serial, obstacle);
+        Ok(())
+    }
+
+    /// Following the chain did not show what spent an item's nonce, so the index has to.
+    fn find_spender(&mut self, view: &View, item: &Item, debit: &Debit) -> Result<()> {
+        for &id in item.replaced.iter().chain([&item.id]) {
+            match find_success(view, id) {
+                Ok(None) => {}
+                Ok(Some(place)) => {
+                    let cancelled = item.cancels && id == item.id;
+                    self.settle(
+                        item.serial,
+                        Mined { id, block: place.block, position: place.position, cancelled },
+                    );
+                    return Ok(());
+                }
+                Err(unreadable @ StorageError::Unreadable { .. }) => {
+                    self.withdraw(item);
+                    let unknown = format!("it may have been mined, but {unreadable}");
+                    self.deferred.set_obstacle(item.serial, Some(Obstacle::Turn(unknown)));
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.fail(
+            item.serial,
+            format!("its nonce, {}, was spent by another transaction", debit.nonce),
+        );
+        Ok(())
+    }
+}
