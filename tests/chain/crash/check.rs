@@ -10,7 +10,6 @@ use ting::store::Status;
 
 use super::workloads::{BACKUP, Promises, Workload};
 use crate::forge::Forge;
-use crate::image::File;
 use crate::model::naive::Model;
 use crate::rig::{self, Rig};
 use crate::sim_disk::SimDisk;
@@ -47,18 +46,19 @@ pub fn recover(work: &mut Workload<'_>) -> Result<(), Loss> {
         if !(message.contains("/blocks/") && message.contains("mount")) {
             return Err(error);
         }
-        work.disk.machine().image.files.iter_mut().for_each(File::remount);
+        work.remount();
         work.open()
     });
     let mut rig = opened.map_err(|error| format!("it does not open: {error}"))?;
     rig.rest().map_err(|error| format!("it stops: {error}"))?;
     check_node(work.forge, &rig, &promises)?;
+    super::sending::check(work, &mut rig, &promises.sends)?;
 
     let next = work.forge.grow(rig.tip(), 1);
     work.send(&mut rig, &next).map_err(|error| format!("it stores no more: {error}"))?;
     demand!(rig.tip() == next[0], "a new block is not connected");
     rig.close().map_err(|error| format!("it does not close: {error}"))?;
-    work.disk.machine().image.files.iter_mut().for_each(File::remount);
+    work.remount();
     verify(Setup {
         dir: rig::setup(work.forge, &SimDisk::new(work.disk.image()), &work.settings).dir,
         ..setup

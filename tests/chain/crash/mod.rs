@@ -3,6 +3,7 @@
 //! `tools/crash-test` runs the long set. `TING_CRASH_FIRST` and `TING_CRASH_SEEDS` choose the seeds.
 
 mod check;
+mod sending;
 mod workloads;
 
 use std::collections::BTreeSet;
@@ -237,6 +238,8 @@ fn leaving_out_any_sync_is_noticed() {
         (Site::FullSegment, "roll-over"),
         (Site::NewSegment, "roll-over"),
         (Site::Database, "mining"),
+        (Site::Deferred, "sending"),
+        (Site::OpeningDeferred, "sending"),
         (Site::Replacement, "creation"),
         (Site::Rename, "marks"),
         (Site::NewDirectory, "creation"),

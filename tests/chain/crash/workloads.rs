@@ -15,6 +15,7 @@ use ting::repair::{self, Backup};
 use ting::store::{Append, PART_BYTES, Reason, Table};
 
 use crate::forge::{Flaw, Forge, put};
+use crate::image::File;
 use crate::rig::{self, Rig};
 use crate::sim_disk::SimDisk;
 use crate::tamper::DATABASE;
@@ -29,6 +30,7 @@ pub struct Promises {
     pub marks: BTreeSet<BlockId>,
     /// The marks that a command under way leads to. Either set is right.
     pub next_marks: Option<BTreeSet<BlockId>>,
+    pub sends: super::sending::Sends,
     /// The operator has discarded the database, and runs `reindex` until that succeeds.
     pub reindexing: bool,
     /// The blocks that a backup must hold if it is there, and whether it must be there.
@@ -48,7 +50,7 @@ pub struct Workload<'a> {
 
 pub type Script = fn(&mut Workload<'_>) -> Result<()>;
 
-pub const WORKLOADS: [(&str, Script); 15] = [
+pub const WORKLOADS: [(&str, Script); 16] = [
     ("creation", creation),
     ("mining", mining),
     ("roll-over", roll_over),
@@ -58,6 +60,7 @@ pub const WORKLOADS: [(&str, Script); 15] = [
     ("settling", settling),
     ("pruning", pruning),
     ("marks", marks),
+    ("sending", super::sending::sending),
     ("parts", parts),
     ("spilling", spilling),
     ("reading", reading),
@@ -86,6 +89,11 @@ impl Workload<'_> {
         Ok(())
     }
 
+    /// What the operator does about a file that reads as EIO.
+    pub fn remount(&self) {
+        self.disk.machine().image.files.iter_mut().for_each(File::remount);
+    }
+
     pub fn open(&mut self) -> Result<Rig> {
         let mut rig = Rig::open(self.forge, &self.disk, &self.settings, self.rng.u64(..))?;
         rig.ticking = true;
@@ -93,7 +101,7 @@ impl Workload<'_> {
     }
 
     /// A node with a chain of `length` blocks. Crashes are tried from here on.
-    fn start(&mut self, length: u64) -> Result<(Rig, Vec<BlockId>)> {
+    pub fn start(&mut self, length: u64) -> Result<(Rig, Vec<BlockId>)> {
         self.init()?;
         let (mut rig, blocks) = (self.open()?, self.forge.grow(self.forge.genesis, length));
         self.send(&mut rig, &blocks)?;
