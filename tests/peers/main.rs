@@ -26,10 +26,14 @@ mod world;
 
 mod addresses;
 mod convergence;
+mod deferred;
+mod fees;
 mod five_nodes;
 mod mempool;
 mod money;
 mod offences;
+mod payments;
+mod payroll;
 mod sockets;
 mod stuck;
 mod syncing;
