@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ use crate::signal::{Bell, Published};
 const MAX_ADDED: usize = 256;
 const MAX_REMOVED: usize = 1_024;
 
+/// After a start, a peer that dials this node has tried again within this time.
+const REDIAL_TIME: Duration = Duration::from_secs(16);
+
 pub struct Peers {
     /// For `net`, from the operator.
     pub listed: Published<Listed>,
@@ -27,6 +31,8 @@ pub struct Peers {
     /// Rings when a role has answered `net`.
     pub answered: Bell,
     in_config: BTreeSet<PeerAddress>,
+    /// The uptime until which a peer of the last run may yet come back.
+    expected_until: Duration,
     /// Held while the file is written, so `net` never takes it.
     file: Mutex<PeersFile>,
 }
@@ -38,6 +44,9 @@ struct PeersFile {
     /// These outweigh `config.json`.
     removed: BTreeSet<PeerAddress>,
     learnt: Vec<SocketAddr>,
+    /// Its last run had a peer. With none configured, only this tells that it may be behind.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    had_peers: bool,
 }
 
 impl PeersFile {
@@ -56,17 +65,17 @@ impl Peers {
         }
         let listed = file.listed(&in_config);
         let unheard = !listed.configured.is_empty();
-        let listing = Listing {
-            learnt: file.learnt.clone(),
-            unheard,
-            waiting_unheard: unheard,
-            ..Listing::default()
-        };
+        let listing = Listing { learnt: file.learnt.clone(), unheard, ..Listing::default() };
         Ok(Self {
             listed: Published::new(listed),
             listing: Published::new(listing),
             answered: Bell::default(),
             in_config,
+            expected_until: if file.had_peers {
+                dir.uptime() + REDIAL_TIME
+            } else {
+                Duration::ZERO
+            },
             file: Mutex::new(file),
         })
     }
@@ -129,11 +138,19 @@ impl Api {
         })
     }
 
+    /// Whether a peer should soon show transactions that this node lacks.
+    pub(super) fn expects_a_peer(&self) -> bool {
+        let (peers, listing) = (&self.shared.peers, self.shared.peers.listing.get());
+        !listing.heard_of_waiting
+            && (!listing.peers.is_empty() || self.setup.dir.uptime() < peers.expected_until)
+    }
+
     /// Writes the learnt addresses, if they have changed.
     pub fn remember_addresses(&self) -> Answer<()> {
         let peers = &self.shared.peers;
         peers.edit(&self.setup.dir, |file| {
             file.learnt.clone_from(&peers.listing.get().learnt);
+            file.had_peers = peers.listing.get().heard_of_waiting || self.expects_a_peer();
             Ok(())
         })
     }

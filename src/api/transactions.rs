@@ -23,6 +23,8 @@ impl Api {
     pub fn obey(&self, instruction: Instruction) -> Answer<Sent> {
         if let Instruction::Send(Sending { draft: Draft::Unsigned { .. }, .. }) = instruction {
             self.wait_for_nonces()?;
+            // So that any backup with this send in it also knows to wait for a peer.
+            _ = self.remember_addresses();
         }
         self.ask(&self.roles.mempool, |reply| PoolCommand::Obey(instruction, reply))?
     }
@@ -30,22 +32,24 @@ impl Api {
     /// Only a node that has the chain, and what waits at its peers, knows a key's next nonce.
     fn wait_for_nonces(&self) -> Answer<()> {
         let deadline = self.setup.dir.uptime() + CATCH_UP_PATIENCE;
-        while let Some(reason) = self.why_behind() {
-            self.check_wanted()?;
-            if self.setup.dir.uptime() >= deadline {
-                return Err(Kind::Unavailable.because(format!(
-                    "nothing was sent: the node may be behind, and would sign with a nonce that is spent, as {reason}"
-                )));
+        loop {
+            match self.why_behind() {
+                Some(reason) if self.setup.dir.uptime() >= deadline => {
+                    return Err(Kind::Unavailable.because(format!(
+                        "nothing was sent: the node may be behind, and would sign with a nonce that is spent, as {reason}"
+                    )));
+                }
+                None if !self.expects_a_peer() => return Ok(()),
+                _ => self.check_wanted()?,
             }
             std::thread::sleep(CATCH_UP_POLL);
         }
-        Ok(())
     }
 
     fn why_behind(&self) -> Option<String> {
         let chain = self.shared.chain.get();
         let (height, best) = (chain.metadata.tip.height, chain.best_header.height);
-        if self.shared.peers.listing.get().waiting_unheard {
+        if self.shared.peers.listing.get().unheard {
             Some("it has heard from no configured peer since it started; see `ting peers`".into())
         } else if chain.behind || chain.moving || chain.blocked || chain.replay.is_some() {
             Some(format!("it is at height {height}, and catching up to height {best}"))

@@ -18,8 +18,8 @@ pub struct Listing {
     pub learnt: Vec<SocketAddr>,
     /// Peers are configured, and none of them has yet shown what it has.
     pub unheard: bool,
-    /// The same, for the transactions that wait.
-    pub waiting_unheard: bool,
+    /// Some peer has had time to show what waits in its mempool.
+    pub heard_of_waiting: bool,
     /// By the peers that this node dialled, its clock is slow.
     pub slow_clock: bool,
     pub warnings: Vec<Warning>,
@@ -89,7 +89,7 @@ impl Machine {
             kept_away: bans.collect(),
             learnt: self.book.learnt.keys().copied().collect(),
             unheard: !self.heard && others().next().is_some(),
-            waiting_unheard: !self.heard_of_waiting && others().next().is_some(),
+            heard_of_waiting: self.heard_of_waiting,
             slow_clock: self.clock_lag().is_some_and(|(_, dialled)| dialled),
             warnings: self.warnings(lost.first().map(|(address, reason)| (&address[..], *reason))),
         }

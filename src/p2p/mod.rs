@@ -142,7 +142,7 @@ pub struct Machine {
     relay: relay::Relay,
     /// A configured peer has shown what it has.
     heard: bool,
-    /// A peer that this node chose has had time to show what waits in its mempool.
+    /// A peer has had time to show what waits in its mempool.
     heard_of_waiting: bool,
 }
 

@@ -122,13 +122,9 @@ impl Machine {
         };
         let has_shown_all = |peer: &Peer| {
             let is_drained = ready(peer) && peer.offers.ids.is_empty();
-            let is_chosen = peer.link.dialled.is_some() || self.book.is_configured(&peer.link);
-            is_chosen
-                && now
-                    >= peer.link.began + if is_drained { ANNOUNCEMENT_TIME } else { FETCHING_TIME }
+            now >= peer.link.began + if is_drained { ANNOUNCEMENT_TIME } else { FETCHING_TIME }
         };
-        self.heard_of_waiting =
-            self.heard_of_waiting || (self.heard && self.peers.values().any(has_shown_all));
+        self.heard_of_waiting = self.heard_of_waiting || self.peers.values().any(has_shown_all);
         let mut peers: Vec<_> = self.peers.iter_mut().filter(|(_, peer)| ready(peer)).collect();
         self.rng.shuffle(&mut peers);
         for (&id, Peer { offers, .. }) in peers {

@@ -263,6 +263,7 @@ fn every_accepted_payment_is_paid_once_or_shown_as_not_paid_and_no_other_is() {
     }
     println!("{:?}", net.counts);
     assert!(paid.is_empty(), "these were refused, and are paid: {paid:?}");
+    assert_eq!(net.counts.get("failed"), None, "no key here is used anywhere else");
     for what in [
         "kills",
         "restores",
