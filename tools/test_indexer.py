@@ -13,7 +13,10 @@ from contextlib import closing
 from indexer import HEADER_BYTES, Borsh
 from local_node import ROOT, LocalNode, eventually
 
-ALICE, BOB, STRANGER = "a1" * 32, "b2" * 32, "c3" * 32
+# The curve's base point, twice that, and three times.
+ALICE = "58" + "66" * 31
+BOB = "c9a3f86aae465f0e56513864510f3997561fa2c9e85ea21dc2292309f3cd6022"
+STRANGER = "d4b4f5784868c3020403246717ec169ff79e26608ea126a1ab69ee77d1b16712"
 # With both limits given, a transaction is sent even if it traps.
 INSIST = ("--compute-limit", 250_000, "--state-limit", 11)
 
@@ -90,14 +93,13 @@ class IndexerTest(unittest.TestCase):
 
     def test_a_reorganization_takes_a_deposit_back_and_another_returns_it(self):
         node = self.node
-        self.pay(ALICE, 100)
+        sent = self.pay(ALICE, 100)
         node.ting("mine", 3)
         self.assertEqual(self.check(), (100, 0))
         marked = node.ting("invalidate", 3)["id"]
         self.assertEqual(self.check(), (0, 0))
-        # The restart empties the mempool, so the same nonce is spent on another.
-        node.kill()
-        node.start()
+        # So that the same nonce is spent on another.
+        node.ting("deferred", "drop", sent)
         self.pay(BOB, 40)
         self.assertEqual(self.check(), (0, 40))
         node.ting("reconsider", marked)
@@ -106,11 +108,10 @@ class IndexerTest(unittest.TestCase):
     def test_it_resumes_when_the_node_has_forgotten_its_block(self):
         node = self.node
         self.pay(ALICE, 1)
-        self.pay(ALICE, 20)
+        sent = self.pay(ALICE, 20)
         self.assertEqual(self.check(), (21, 0))
         marked = node.ting("invalidate", 4)["id"]
-        node.kill()
-        node.start()
+        node.ting("deferred", "drop", sent)
         self.pay(BOB, 300)
         node.ting("mine", 200)
         eventually("the branch is forgotten", lambda: len(node.get("/v1/tips")["items"]) == 1)

@@ -161,5 +161,6 @@ fn a_corrupt_deferred_or_peers_file_is_set_aside_with_a_message() {
         until("it is reported", || node.log().contains(&corrupt));
         assert_eq!(std::fs::read(home.dir.join(corrupt)).unwrap(), b"{ cut sho");
     }
+    assert!(status(&node)["warnings"][0].as_str().unwrap().contains("deferred.json.corrupt"));
     assert_eq!(home.json(&["deferred", "list"])["items"], json!([]));
 }

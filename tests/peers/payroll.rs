@@ -160,6 +160,8 @@ impl Network {
                 self.pay(node, 10, |_| ());
                 self.settle();
                 self.restart(node, "rm -r data; mv copy data");
+                // A block mined before it has caught up could undo them again.
+                self.settle();
                 self.count("restores of an older backup");
             }
             4 | 5 if may_start => {
