@@ -25,13 +25,14 @@ SAMPLES = 30
 def crowds(tip: str) -> dict[str, list[bytes]]:
     """What each kind of client sends before it stalls. None of them reads."""
     post = b"POST /v1/blocks HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    get = "GET /v1/{} HTTP/1.1\r\nHost: localhost\r\n\r\n".format
     kinds = {
         "idle": [b""],
         "slow head": [b"GET /v1/status HTTP/1.1\r\nHost: localhost\r\nSlow: "],
         "half-sent body": [post % (1 << 20) + bytes(64 << 10)],
         "oversized": [b"GET /" + b"a" * (64 << 10), post % (1 << 40)],
-        "waiting on the feed": [f"GET /v1/feed?after={tip}&wait=300 HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()],
-        "never reading 8 MiB": [b"GET /v1/programs/kv/records/61/raw HTTP/1.1\r\nHost: localhost\r\n\r\n"],
+        "waiting on the feed": [get(f"feed?after={tip}&wait=300").encode()],
+        "never reading 8 MiB": [get("programs/kv/records/61/raw").encode()],
     }
     return kinds | {"all of these": [sent for kind in kinds.values() for sent in kind]}
 
