@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::command::PoolCommand;
 use super::handle::Api;
 use super::request::{AccountJson, Funds, Occurrences};
-use crate::mempool::{Draft, Instruction, Lookup, Report, Sending, Sent, Submitted};
+use crate::mempool::{Draft, Instruction, Lookup, Report, Sending, Sent, Stage, Submitted};
 use crate::programs::coin::{Account, Coins};
 use crate::protocol::{Action, Hash, Transaction, TxId};
 use crate::query::{self, Allowance, Answer, CallResult, Contents, Kind, Page};
@@ -26,7 +26,17 @@ impl Api {
             // So that any backup with this send in it also knows to wait for a peer.
             _ = self.remember_addresses();
         }
-        self.ask(&self.roles.mempool, |reply| PoolCommand::Obey(instruction, reply))?
+        let mut sent =
+            self.ask(&self.roles.mempool, |reply| PoolCommand::Obey(instruction, reply))??;
+        if sent.stage == Stage::Dropped && sent.notes.is_empty() {
+            let doubt = |reason| {
+                format!(
+                    "if this node was restored from a backup, it may have been mined since: {reason}"
+                )
+            };
+            sent.notes.extend(self.why_behind().map(doubt));
+        }
+        Ok(sent)
     }
 
     /// Only a node that has the chain, and what waits at its peers, knows a key's next nonce.

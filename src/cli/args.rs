@@ -293,7 +293,9 @@ pub enum Tx {
     },
     /// Replace a waiting transaction by the same with a higher fee; only one of them can be mined
     Bump {
+        /// Any id that the transaction has had
         id: TxId,
+        /// The new fee, in all
         #[arg(long, value_name = "N")]
         fee: Coins,
         /// Allow a fee of over a hundredth of a block's reward
@@ -304,8 +306,9 @@ pub enum Tx {
     },
     /// Replace a waiting transaction by one that pays only its fee, or forget one that has failed
     Cancel {
+        /// Any id that the transaction has had
         id: TxId,
-        /// [default: one more than the transaction's]
+        /// The cancellation's fee [default: one more than the transaction's]
         #[arg(long, value_name = "N")]
         fee: Option<Coins>,
         /// Allow a fee of over a hundredth of a block's reward

@@ -21,6 +21,7 @@ use crate::store::{BLOCKS_DIR, DATABASE_FILE};
 /// How long to wait for a directory whose holder does not answer: a node that is starting or
 /// stopping, or another command.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_SILENCE: Duration = Duration::from_secs(3);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub enum Connection {
@@ -38,7 +39,11 @@ pub enum Holder {
 pub fn holder(context: &Context) -> Result<Holder> {
     let (dir, stop) = (&context.dir, &context.stop);
     let (root, deadline) = (dir.root().display(), dir.uptime() + LOCK_PATIENCE);
+    let mut said_at = Some(dir.uptime() + LOCK_SILENCE);
     loop {
+        if said_at.take_if(|at| dir.uptime() >= *at).is_some() {
+            log::info!("waiting for another ting process, which has locked {root}");
+        }
         if let Some(client) = Client::connect(dir)
             .with_context(|| format!("cannot reach the control channel in {root}"))?
         {
@@ -85,7 +90,13 @@ fn may_write(dir: &Dir, name: &str) -> bool {
 }
 
 pub fn is_read_only(dir: &Dir) -> bool {
+    // After an error, ext4 refuses to open a file for writing, and yet says that it may be written.
+    let is_refused = |name| {
+        let opened = std::fs::File::options().write(true).open(dir.path(name));
+        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::ReadOnlyFilesystem)
+    };
     ![".", BLOCKS_DIR, DATABASE_FILE].into_iter().all(|name| may_write(dir, name))
+        || is_refused(LOCK_FILE)
 }
 
 /// From here on a signal ends the work cleanly, instead of the process at once.
@@ -99,6 +110,16 @@ fn catch_signals(stop: &Stop) -> Result<()> {
 }
 
 impl Context {
+    /// The same with a stop of its own, since closing a node uses one up.
+    pub(super) fn apart(&self) -> Self {
+        Self {
+            dir: self.dir.clone(),
+            stop: Default::default(),
+            pipes_read: Default::default(),
+            ..*self
+        }
+    }
+
     pub(super) fn home(&self) -> Result<Home> {
         let mut home = Home::read(self.dir.clone())?;
         if self.is_read_only {

@@ -1,6 +1,6 @@
 //! Showing what came of a transaction that was sent, and waiting for it.
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde::Serialize;
 
 use super::args::Waiting;
@@ -50,7 +50,7 @@ pub(super) fn show(
     followed: Followed,
     waiting: &Waiting,
 ) -> Result<()> {
-    let Sent { id, stage, notes } = sent;
+    let Sent { id, stage, is_new, notes } = sent;
     notes.iter().for_each(|note| log::warn!("{note}"));
     let (program, output) = (followed.program, context.output);
     let head = Fields::default().add("transaction", id).add_all("program", program);
@@ -64,14 +64,24 @@ pub(super) fn show(
             Stage::Deferred => "deferred; see `ting deferred list`".into(),
             stage => words::word(&stage),
         };
-        return output.report(&shown, |_| head.add("status", status).end());
+        output.report(&shown, |_| head.add("status", status).end())?;
+        // Whoever waits wants to be sure.
+        ensure!(
+            notes.is_empty() || !(waiting.wait || waiting.confirmations.is_some()),
+            "it is dropped here, but may be mined all the same"
+        );
+        return Ok(());
     };
     // Standard output has only one JSON object, so the id that comes first goes beside it.
     Output { json: false, to_stderr: output.json }.report(&(), |()| head.end())?;
-    let (report, mined) = wait(context, id, &followed, confirmations)?;
+    // One that was known already has no token of this command's.
+    let lookup = followed.token.filter(|_| is_new).map_or(Lookup::Id(id), Lookup::Token);
+    let mut watch =
+        Watch { lookup, id, from: if is_new { followed.from } else { 0 }, report: None };
+    let mined = watch.wait(context, confirmations)?;
     let (trap, coin) = (mined.receipt.trap(), context.home()?.network.coin());
-    let (mined_id, status) =
-        report.as_ref().map_or((id, Stage::Mined), |report| (report.id, report.status));
+    let Watch { id: mined_id, report, .. } = watch;
+    let status = report.as_ref().map_or(Stage::Mined, |report| report.status);
     let fields = Fields::default().add_all("mined as", Some(mined_id).filter(|mined| *mined != id));
     let fields = words::receipt(fields.add("height", mined.height), coin, &mined.receipt);
     output
@@ -88,85 +98,95 @@ pub(super) fn show(
     }
 }
 
-/// Looks until the transaction has its confirmations, at whichever node runs in the directory.
-fn wait(
-    context: &Context,
-    mut id: TxId,
-    followed: &Followed,
-    confirmations: u64,
-) -> Result<(Option<Report>, Occurrence)> {
-    let (mut node, mut said) = (None, None);
-    for looks in 0.. {
-        if node.is_none() {
-            node = Client::connect(&context.dir)
-                .context("cannot reach the control channel")?
-                .map(Connection::Remote);
-        }
-        let news = match node.as_mut().map(|node| look(node, id, followed)) {
-            Some(Ok((report, Some(mined)))) if mined.confirmations >= confirmations => {
-                return Ok((report, mined));
-            }
-            Some(Ok((report, _))) => {
-                id = report.as_ref().map_or(id, |report| report.id);
-                report.and_then(|report| report.reason)
-            }
-            Some(Err(error)) if !is_node_gone(&error) => return Err(error),
-            _ => {
-                node = None;
-                Some("the node is not running. It has the transaction on disk, and offers it when it runs".into())
-            }
-        };
-        if let Some(news) = news.filter(|news| said.as_ref() != Some(news)) {
-            log::info!("still waiting: {}", said.insert(news));
-        } else if looks == QUICK_LOOKS {
-            log::info!(
-                "transaction {id} waits for a block; on a node that does not mine, `ting mine 1` makes one"
-            );
-        }
-        std::thread::sleep(POLL_INTERVAL * if looks < QUICK_LOOKS { 1 } else { 10 });
-    }
-    bail!("transaction {id} was never mined")
+/// A transaction that is being waited for.
+struct Watch {
+    lookup: Lookup,
+    id: TxId,
+    from: u64,
+    /// The last that the node said of it. The node lets go of one that is well confirmed.
+    report: Option<Report>,
 }
 
-/// Fails if the transaction will never be mined.
-fn look(
-    node: &mut Connection,
-    id: TxId,
-    followed: &Followed,
-) -> Result<(Option<Report>, Option<Occurrence>)> {
-    let mut report = None;
-    for lookup in followed.token.map(Lookup::Token).into_iter().chain([Lookup::Id(id)]) {
-        if report.is_none() {
-            report = node.ask::<Vec<Report>>(Request::Report(lookup))?.pop();
+impl Watch {
+    /// Looks until it has its confirmations, at whichever node runs in the directory.
+    fn wait(&mut self, context: &Context, confirmations: u64) -> Result<Occurrence> {
+        let (mut node, mut said) = (None, None);
+        for looks in 0.. {
+            if node.is_none() {
+                node = Client::connect(&context.dir)
+                    .context("cannot reach the control channel")?
+                    .map(Connection::Remote);
+            }
+            let news = match node.as_mut().map(|node| self.look(node)) {
+                Some(Ok(Some(mined))) if mined.confirmations >= confirmations => return Ok(mined),
+                Some(Ok(_)) => self.report.as_ref().and_then(|report| report.reason.clone()),
+                Some(Err(error)) if !is_node_gone(&error) => return Err(error),
+                _ => {
+                    node = None;
+                    Some("the node is not running. It has the transaction on disk, and offers it when it runs".into())
+                }
+            };
+            if let Some(news) = news.filter(|news| said.as_ref() != Some(news)) {
+                log::info!("still waiting: {}", said.insert(news));
+            } else if looks == QUICK_LOOKS {
+                log::info!(
+                    "transaction {} waits for a block; on a node that does not mine, `ting mine 1` makes one",
+                    self.id
+                );
+            }
+            std::thread::sleep(POLL_INTERVAL * if looks < QUICK_LOOKS { 1 } else { 10 });
+        }
+        bail!("transaction {} was never mined", self.id)
+    }
+
+    /// Fails if the transaction will never be mined.
+    fn look(&mut self, node: &mut Connection) -> Result<Option<Occurrence>> {
+        let Some(report) = node.ask::<Vec<Report>>(Request::Report(self.lookup))?.pop() else {
+            return self.look_on_chain(node).map(Some);
+        };
+        let report = self.report.insert(report);
+        self.id = report.id;
+        match (report.height, report.position, report.status) {
+            (Some(height), Some(position), _) => {
+                let here = occurrences(node, report.id, height)?
+                    .into_iter()
+                    .filter(|at| at.height == height);
+                Ok(here.take_while(|at| at.position <= position).last())
+            }
+            (.., Stage::Failed) => bail!(
+                "transaction {} has failed, and is not paid: {}",
+                report.id,
+                report.reason.as_deref().unwrap_or_default()
+            ),
+            _ => Ok(None),
         }
     }
-    let (id, from) = match &report {
-        Some(Report { status: Stage::Failed, reason, .. }) => {
-            bail!(
-                "transaction {id} has failed, and is not paid: {}",
-                reason.as_deref().unwrap_or_default()
-            )
+
+    /// For one that the node no longer follows: it is well confirmed, or was dropped.
+    fn look_on_chain(&mut self, node: &mut Connection) -> Result<Occurrence> {
+        let (last, others) =
+            (self.id, self.report.as_ref().map_or(vec![], |report| report.other_ids.clone()));
+        for id in [last].into_iter().chain(others) {
+            let mut found = occurrences(node, id, self.from)?.into_iter();
+            // A signed transaction may also occur as a trap.
+            let Some(mined) = found.clone().find(|at| at.receipt.status == 0).or(found.next())
+            else {
+                continue;
+            };
+            if let Some(report) = self.report.as_mut().filter(|report| report.height.is_none()) {
+                report.status =
+                    if report.cancelling && id == last { Stage::Cancelled } else { Stage::Mined };
+            }
+            self.id = id;
+            return Ok(mined);
         }
-        Some(Report { id, height: Some(height), .. }) => (*id, *height),
-        Some(_) => return Ok((report, None)),
-        // The node lets go of one that is well confirmed.
-        None => (id, followed.from),
-    };
+        bail!(
+            "transaction {last} is not mined, and the node no longer has it: it was dropped or replaced"
+        )
+    }
+}
+
+fn occurrences(node: &mut Connection, id: TxId, from: u64) -> Result<Vec<Occurrence>> {
     let page = Page { limit: Some(1_000), cursor: None };
-    let found: Occurrences = node.read(Public::Transaction { id, from, page })?;
-    let is_this = |at: &Occurrence| {
-        report.as_ref().is_none_or(|report| {
-            at.height == from && report.position.is_some_and(|position| at.position <= position)
-        })
-    };
-    let mined = found
-        .list
-        .items
-        .into_iter()
-        .filter(is_this)
-        .reduce(|first, later| if report.is_some() { later } else { first });
-    if mined.is_none() && report.is_none() {
-        bail!("transaction {id} was dropped without being mined");
-    }
-    Ok((report, mined))
+    Ok(node.read::<Occurrences>(Public::Transaction { id, from, page })?.list.items)
 }

@@ -25,6 +25,7 @@ const HIGH_FEE: u64 = coin::REWARD / 100;
 const HIGH_FEE_TIMES: u64 = 1_000;
 /// The longest that a node should take to stop.
 const ENDING_TIME: Duration = Duration::from_secs(300);
+const NOT_SENT: &str = "nothing was sent";
 const NEEDS_A_NODE: &str = ", and sending needs one; start it with `ting run`";
 
 pub(super) fn read_file(context: &Context, path: &Path) -> Result<Vec<u8>> {
@@ -138,12 +139,16 @@ pub(super) fn send_transfer(
         purpose,
         fee: match sending.fee {
             Some(fee) => checked_fee(home, fee, sending.allow_high_fee)?,
-            None => node.read::<Status>(Public::Status)?.min_fee,
+            None => status(&mut node)?.min_fee,
         },
         compute_limit: sending.compute_limit.unwrap_or(coin::COMPUTE_LIMIT),
         state_limit: sending.state_limit.unwrap_or(coin::STATE_LIMIT),
     };
     send(context, node, draft, sending, None)
+}
+
+fn status(node: &mut Connection) -> Result<Status> {
+    node.read(Public::Status).context(NOT_SENT)
 }
 
 /// Refuses a fee that is likelier a slip of the hand than meant.
@@ -159,7 +164,8 @@ pub(super) fn checked_fee(home: &Home, Coins(fee): Coins, allow_high_fee: bool) 
 
 /// Limits with room for the state to change before the action is mined. Only what is used counts.
 fn estimate(node: &mut Connection, action: &Action) -> Result<(u64, u64)> {
-    let CallResult { receipt, trap, .. } = node.ask(Request::Estimate(action.clone()))?;
+    let CallResult { receipt, trap, .. } =
+        node.ask(Request::Estimate(action.clone())).context(NOT_SENT)?;
     if receipt.status != 0 {
         bail!("it would trap, so it was not sent: {}", trap.unwrap_or(receipt.status_name));
     }
@@ -185,7 +191,7 @@ fn send(
         insists,
         token,
     });
-    let from = node.read::<Status>(Public::Status)?.height + 1;
+    let from = status(&mut node)?.height + 1;
     let sent = match node.request(Request::Obey(instruction)) {
         Err(failure) if failure.code == STOPPING => find_out(context, token)?,
         answer => answer?.parse()?,
@@ -204,6 +210,7 @@ fn find_out(context: &Context, token: u64) -> Result<Sent> {
     let (home, deadline) = (context.home()?, context.dir.uptime() + ENDING_TIME);
     let found = loop {
         match context
+            .apart()
             .connect(&home, |node| node.ask::<Vec<Report>>(Request::Report(Lookup::Token(token))))
         {
             Err(error) if outcome::is_node_gone(&error) && context.dir.uptime() < deadline => {
@@ -219,5 +226,5 @@ fn find_out(context: &Context, token: u64) -> Result<Sent> {
         .context("the node stopped before it stored the transaction, so nothing was sent")?;
     let notes =
         vec!["the node stopped, but had stored the transaction, and offers it when it runs".into()];
-    Ok(Sent { id: report.id, stage: report.status, notes })
+    Ok(Sent { id: report.id, stage: report.status, is_new: true, notes })
 }

@@ -33,8 +33,10 @@ pub fn show(context: &Context, id: TxId, page: Paging) -> Result<()> {
         })
     })?;
     context.output.report(&found, |Found { occurrences, own }| {
-        let contents =
-            occurrences.contents.as_ref().or(own.as_ref().and_then(|own| own.contents.as_ref()));
+        let contents = occurrences
+            .contents
+            .as_ref()
+            .or(own.as_ref().filter(|own| own.id == id).and_then(|own| own.contents.as_ref()));
         let head =
             contents.map(|contents| words::contents(Fields::default(), contents).end() + "\n");
         let places = occurrences.list.items.iter().map(|at| {

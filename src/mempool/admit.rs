@@ -12,7 +12,7 @@ use super::pool::{Entry, MAX_PER_SENDER};
 use super::rejection::{NotTaken, Rejection, Verdict, verdict};
 use super::weight::least_fee;
 use crate::error::Result;
-use crate::programs::coin;
+use crate::programs::coin::{self, Account};
 use crate::protocol::{Action, Limits, Transaction, TxId};
 use crate::store::View;
 
@@ -20,6 +20,9 @@ use crate::store::View;
 /// seconds' worth. At worst that is a quarter of one core.
 const COMPUTE_PER_SECOND: i64 = Limits::PRODUCTION.compute as i64 / 4;
 const SAVED_COMPUTE: i64 = 8 * COMPUTE_PER_SECOND;
+
+/// For a client that posts a transaction whose nonce is spent.
+const BLOCKS_SEARCHED: usize = 100;
 
 /// Who a transaction comes from, if not from the operator.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -150,7 +153,11 @@ impl Mempool {
     ) -> Result<Arrived, NotTaken> {
         let at_tip = self.account(view, &debit.sender)?;
         if debit.nonce < at_tip.nonce {
-            let mined = if sender == Sender::Client { find_success(view, entry.id)? } else { None };
+            let mined = if sender == Sender::Client {
+                find_success(view, entry.id, BLOCKS_SEARCHED)??
+            } else {
+                None
+            };
             self.budget.spend(mined.map_or(0, |_| coin::COMPUTE_LIMIT));
             let spent = Rejection::SpentNonce { nonce: debit.nonce, next: at_tip.nonce };
             return Ok(mined
@@ -166,9 +173,17 @@ impl Mempool {
         if account.nonce - at_tip.nonce >= MAX_PER_SENDER as u64 {
             return Err(Rejection::SenderLimit(MAX_PER_SENDER).into());
         }
+        self.check_later_stay_covered(&debit, at_tip)?;
         let entry = self.check(view, entry, Some((debit, account)))?;
         self.check_fee(debit.fee, entry.weight)?;
         self.insert(entry)
+    }
+
+    /// The key's later transactions have won their places with their fees, and must stay good for them.
+    fn check_later_stay_covered(&self, debit: &Debit, at_tip: Account) -> Result<(), Rejection> {
+        let pool = self.pool.read();
+        let Some(old) = pool.rival(debit).and_then(|rival| rival.debit) else { return Ok(()) };
+        debit.check_in_place_of(&old, pool.account_after(&debit.sender, at_tip, u64::MAX).balance)
     }
 
     pub(super) fn check_fee(&self, fee: u64, weight: u64) -> Result<(), Rejection> {

@@ -5,19 +5,16 @@ use std::ops::{ControlFlow, Range};
 use super::Mempool;
 use super::debit::Debit;
 use super::pool::Entry;
-use super::rejection::{NotTaken, Rejection};
+use super::rejection::{NotTaken, Rejection, Verdict};
 use crate::chain::Lineage;
 use crate::error::Result;
 use crate::programs::coin::{self, Account, PublicKey};
 use crate::protocol::{
-    Action, Capacity, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction, TxId, Usage,
-    encode, encoded_len,
+    Action, Capacity, CheckedBlock, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction,
+    TxId, Usage, encode, encoded_len,
 };
 use crate::store::{BlockKey, Place, Subject, View};
 use crate::vm::{Applied, BlockContext, Outcome, Run, Slice, State, Trap, status_name};
-
-/// Anyone can have a signed transaction mined as a trap, any number of times.
-const OCCURRENCES_SEARCHED: usize = 1_000;
 
 /// The block after a tip.
 #[derive(Clone, Copy)]
@@ -67,21 +64,26 @@ pub(super) fn find_occurrence(
     mut is_wanted: impl FnMut(&Place) -> Result<bool>,
 ) -> Result<Option<Place>> {
     let from = Place { block: BlockKey::first_at(*heights.start()), ..Place::default() };
-    let (mut found, mut searched) = (None, 0);
+    let mut found = None;
     view.places(&Subject::Transaction(id), (from, *heights.end()), u64::MAX, |place| {
-        (found, searched) = (is_wanted(&place)?.then_some(place), searched + 1);
-        let is_over = found.is_some() || searched == OCCURRENCES_SEARCHED;
-        Ok(if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        found = is_wanted(&place)?.then_some(place);
+        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
     Ok(found)
 }
 
-/// Where a signed transaction spent its nonce, if it has.
-pub(super) fn find_success(view: &View, id: TxId) -> Result<Option<Place>> {
-    find_occurrence(view, id, 0..=u64::MAX, |place| {
-        let block = view.block(&place.block)?;
-        Ok(block.receipts.get(place.position as usize).is_some_and(|receipt| receipt.status == 0))
-    })
+/// Where a signed transaction spent its nonce, if it has. A miner can include it as a trap any
+/// number of times, so this gives up after `most_blocks`.
+pub(super) fn find_success(view: &View, id: TxId, most_blocks: usize) -> Verdict<Option<Place>> {
+    let (mut last, mut blocks) = (None::<CheckedBlock>, 0);
+    let found = find_occurrence(view, id, 0..=u64::MAX, |place| {
+        if last.as_ref().is_none_or(|last| last.id() != place.block.id) {
+            (last, blocks) = (Some(view.block(&place.block)?), blocks + 1);
+        }
+        let receipt = last.as_ref().and_then(|block| block.receipts.get(place.position as usize));
+        Ok(blocks > most_blocks || receipt.is_some_and(|receipt| receipt.status == 0))
+    })?;
+    Ok(if blocks > most_blocks { Err(Rejection::Untraced) } else { Ok(found) })
 }
 
 impl Mempool {

@@ -1,5 +1,6 @@
 //! What a signed transaction takes from its sender's account.
 
+use super::rejection::Rejection;
 use crate::programs::coin::{Account, Order, PublicKey, Purpose};
 use crate::protocol::{ContractId, Transaction};
 
@@ -28,6 +29,24 @@ impl Debit {
         u128::from(self.fee) + u128::from(self.transfer.map_or(0, |(_, amount)| amount))
     }
 
+    /// Fails unless what is `left` after all of the key's transactions covers what this one adds.
+    pub fn check_in_place_of(&self, old: &Self, left: u64) -> Result<(), Rejection> {
+        // What a transfer to oneself moves is not spent, and so is part of what is left.
+        let freed = old.needs() - u128::from(old.comes_back());
+        match self.needs().saturating_sub(freed) {
+            needed if needed > u128::from(left) => {
+                Err(Rejection::LowBalance { balance: left, needed })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn comes_back(&self) -> u64 {
+        self.transfer
+            .filter(|(recipient, _)| *recipient == self.sender)
+            .map_or(0, |(_, amount)| amount)
+    }
+
     /// It does nothing but use up its nonce, as a cancellation does.
     pub fn is_empty(&self) -> bool {
         self.transfer == Some((self.sender, 0))
@@ -36,8 +55,7 @@ impl Debit {
     /// The account afterwards, if this is its next transaction and it can pay.
     pub fn after(&self, account: Account) -> Option<Account> {
         let left = u128::from(account.balance).checked_sub(self.needs())? as u64;
-        let comes_back = self.transfer.filter(|(recipient, _)| *recipient == self.sender);
-        let balance = left + comes_back.map_or(0, |(_, amount)| amount);
+        let balance = left + self.comes_back();
         Some(Account { balance, nonce: account.nonce.checked_add(1)? })
             .filter(|_| self.nonce == account.nonce)
     }

@@ -7,10 +7,10 @@ use super::Mempool;
 use super::admit::Sender;
 use super::check::find_occurrence;
 use super::debit::Debit;
-use super::deferred::{Item, Mined};
+use super::deferred::{Item, Mined, Outcome};
 use super::pool::Rank;
 use crate::error::{Result, StorageError};
-use crate::programs::coin::{self, Purpose};
+use crate::programs::coin::{self, PublicKey};
 use crate::protocol::{CheckedBlock, Transaction, TxId, encoded_len};
 use crate::store::{BlockKey, View};
 
@@ -27,8 +27,10 @@ impl Mempool {
         if self.tip == view.metadata.tip {
             return Ok(view);
         }
+        let (mut spenders, mut went_back) = (BTreeSet::new(), false);
         loop {
             self.setup.vm.check_stop()?;
+            went_back |= !view.is_canonical(&self.tip)?;
             let tip = view.metadata.tip;
             self.step_back(&view, &mut returning)?;
             for height in self.tip.height + 1..=tip.height.min(self.tip.height + BLOCKS_AT_A_TIME) {
@@ -39,7 +41,12 @@ impl Mempool {
                     self.tip = tip;
                     break;
                 }
-                self.step_forward(&view, view.canonical_at(height)?, &mut returning)?;
+                self.step_forward(
+                    &view,
+                    view.canonical_at(height)?,
+                    &mut returning,
+                    &mut spenders,
+                )?;
             }
             if self.tip == tip {
                 break;
@@ -54,8 +61,21 @@ impl Mempool {
             _ = self.admit(&view, Arc::new(transaction), Sender::Chain)?;
         }
         self.offer(&view)?;
+        self.drop_uncovered(&view, (!went_back).then_some(spenders))?;
         self.pool.write().renew_operators();
         Ok(view)
+    }
+
+    /// Drops the transactions that these keys, or any, can no longer pay for. Their fees would
+    /// otherwise keep them a place in the pool.
+    fn drop_uncovered(&self, view: &View, senders: Option<BTreeSet<PublicKey>>) -> Result<()> {
+        for sender in senders.unwrap_or_else(|| self.pool.read().senders()) {
+            let (at_tip, mut pool) = (self.account(view, &sender)?, self.pool.write());
+            let covered = pool.account_after(&sender, at_tip, u64::MAX);
+            let first = pool.of_sender(&sender, covered.nonce).next().map(|(rank, _)| rank);
+            first.inspect(|rank| pool.remove_with_later(rank));
+        }
+        Ok(())
     }
 
     /// Goes back to the canonical chain, and takes back the transactions on the way.
@@ -122,20 +142,26 @@ impl Mempool {
         view: &View,
         key: BlockKey,
         returning: &mut Returning,
+        spenders: &mut BTreeSet<PublicKey>,
     ) -> Result<()> {
         if let Some(block) = readable(view, &key)? {
             let transactions = block.transaction_ids().iter().zip(&block.transactions);
             for (position, ((&id, transaction), receipt)) in
                 (0..).zip(transactions.zip(&block.receipts))
             {
-                let mined = Mined { id, block: key, position, cancelled: false };
+                let debit = Debit::of(self.coin, transaction);
                 // A signed transaction that trapped has spent no nonce, and may yet be mined.
-                let spent = Debit::of(self.coin, transaction).filter(|_| receipt.status == 0);
+                let spent = debit.filter(|_| receipt.status == 0);
+                let outcome = if spent == debit { Outcome::Done } else { Outcome::Unpaid };
+                let mined = Mined { id, block: key, position, outcome };
                 let is_own = spent
                     .is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
                     || self.occurs(mined);
                 let mut pool = self.pool.write();
-                spent.iter().for_each(|debit| pool.remove_spent(debit));
+                if let Some(debit) = spent {
+                    pool.remove_spent(&debit);
+                    spenders.extend(pool.of_sender(&debit.sender, 0).next().map(|_| debit.sender));
+                }
                 if !is_own {
                     pool.remove_strangers(&id);
                 }
@@ -150,7 +176,7 @@ impl Mempool {
                         id,
                         block: key,
                         position: place.position,
-                        cancelled: false,
+                        outcome: Outcome::Done,
                     });
                     Ok(false)
                 })?;
@@ -163,30 +189,34 @@ impl Mempool {
     /// Settles the operator's transaction with the nonce that a mined one has spent. True if that
     /// is the same payment, though perhaps with a fee that this node never knew of.
     fn nonce_is_spent(&mut self, debit: &Debit, transaction: &Transaction, mined: Mined) -> bool {
-        let purpose =
-            |transaction: &Transaction| self.coin.and_then(|coin| Purpose::of(&coin, transaction));
-        let is_alike = |item: &&Item| {
-            item.transaction.as_deref().is_some_and(|own| purpose(own) == purpose(transaction))
-        };
+        let is_alike = |item: &&Item| item.has_purpose_of(self.coin, transaction);
         let rivals = || self.deferred.of_sender(&debit.sender, debit.nonce..=debit.nonce);
         let exact = rivals().find(|item| item.id == mined.id || item.replaced.contains(&mined.id));
         // One that has failed gave up its nonce, and what took that is another payment.
         let same = exact.or_else(|| rivals().filter(|item| item.failure.is_none()).find(is_alike));
+        // The node that a backup was taken of may since have signed one again.
+        let same = same.or_else(|| self.deferred.open_of(&debit.sender).find(is_alike));
         let same = same.map(|item| (item.serial, item.cancels && debit.is_empty()));
         let others: Vec<_> = rivals()
-            .map(|item| item.serial)
-            .filter(|serial| same.is_none_or(|(same, _)| same != *serial))
+            .map(|item| (item.serial, item.id))
+            .filter(|(serial, _)| same.is_none_or(|(same, _)| same != *serial))
             .collect();
-        for serial in others {
+        for (serial, id) in others {
             self.fail(
                 serial,
-                format!(
-                    "its nonce was spent by transaction {}, at height {}",
-                    mined.id, mined.block.height
-                ),
+                match id == mined.id {
+                    true => "it was sent twice with one nonce, and only the first is paid".into(),
+                    false => format!(
+                        "its nonce was spent by transaction {}, at height {}",
+                        mined.id, mined.block.height
+                    ),
+                },
             );
         }
-        same.map(|(serial, cancelled)| self.settle(serial, Mined { cancelled, ..mined })).is_some()
+        same.map(|(serial, cancelled)| {
+            self.settle(serial, Mined { outcome: Outcome::cancelled_if(cancelled), ..mined })
+        })
+        .is_some()
     }
 
     /// Settles the first of the operator's transactions that needs only to occur. False if none does.

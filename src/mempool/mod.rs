@@ -18,8 +18,10 @@ mod follow;
 mod offer;
 mod pool;
 mod rejection;
+mod replace;
 mod report;
 mod send;
+mod sign;
 mod template;
 mod weight;
 

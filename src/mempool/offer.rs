@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::Mempool;
 use super::check::find_success;
 use super::debit::Debit;
-use super::deferred::{Item, Mined, NonceUse, Obstacle};
+use super::deferred::{Item, Mined, NonceUse, Obstacle, Outcome};
 use super::pool::{Entry, Rank};
 use super::rejection::{NotTaken, Rejection, verdict};
+use super::report::Stage;
 use crate::error::{Result, StorageError};
 use crate::programs::coin::{Account, PublicKey};
 use crate::protocol::Action;
@@ -71,7 +72,13 @@ impl Mempool {
             {
                 self.withdraw(&item);
                 let behind = format!("transaction {first} of the same key comes first");
-                self.deferred.set_obstacle(item.serial, Some(Obstacle::Turn(behind)));
+                let is_stuck = self
+                    .deferred
+                    .find(first)
+                    .is_some_and(|first| self.stage(first).0 == Stage::Stuck);
+                let obstacle =
+                    if is_stuck { Obstacle::Stuck(behind) } else { Obstacle::Turn(behind) };
+                self.deferred.set_obstacle(item.serial, Some(obstacle));
             } else {
                 let offered = self.put_in_pool(view, &item, Some((debit, account)));
                 self.note_outcome(view, item.serial, offered)?;
@@ -164,13 +171,13 @@ impl Mempool {
     /// Following the chain did not show what spent an item's nonce, so the index has to.
     fn find_spender(&mut self, view: &View, item: &Item, debit: &Debit) -> Result<()> {
         for &id in item.replaced.iter().chain([&item.id]) {
-            match find_success(view, id) {
+            match find_success(view, id, usize::MAX).map(|found| found.ok().flatten()) {
                 Ok(None) => {}
                 Ok(Some(place)) => {
-                    let cancelled = item.cancels && id == item.id;
+                    let outcome = Outcome::cancelled_if(item.cancels && id == item.id);
                     self.settle(
                         item.serial,
-                        Mined { id, block: place.block, position: place.position, cancelled },
+                        Mined { id, block: place.block, position: place.position, outcome },
                     );
                     return Ok(());
                 }

@@ -180,6 +180,10 @@ impl Pool {
         self.entries.get(&self.ranks_of(id).next()?).map(|entry| entry.weight)
     }
 
+    pub(super) fn senders(&self) -> BTreeSet<PublicKey> {
+        self.by_sender.keys().map(|(sender, _)| *sender).collect()
+    }
+
     pub(super) fn has_operators(&self) -> bool {
         self.operators_bytes > 0
     }

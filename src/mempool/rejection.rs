@@ -22,6 +22,10 @@ pub enum Rejection {
         "nonce {nonce} is spent by another transaction, which is mined; the key's next is {next}"
     )]
     SpentNonce { nonce: u64, next: u64 },
+    #[error(
+        "its nonce is spent, and it occurs too often to tell by what; look through its occurrences"
+    )]
+    Untraced,
     #[error("nonce {nonce} leaves a gap: the key's next is {next}")]
     NonceGap { nonce: u64, next: u64 },
     #[error(
@@ -64,7 +68,7 @@ pub enum Rejection {
     )]
     BehindStuck { id: TxId, reason: String },
     #[error(
-        "transaction {0} was not sent from this node, or is long confirmed; `ting tx list` shows those that wait"
+        "transaction {0} is none that this node follows: it was sent elsewhere, dropped or long confirmed; `ting tx list` shows those that wait"
     )]
     NotOwn(TxId),
     #[error("{0}")]
@@ -80,6 +84,7 @@ impl From<Rejection> for Failure {
             Unpaid { .. } => (Kind::Invalid, "fee_too_low"),
             BadSignature => (Kind::Invalid, "bad_signature"),
             SpentNonce { .. } => (Kind::Invalid, "nonce_spent"),
+            Untraced => (Kind::Conflict, "untraced"),
             NonceGap { .. } => (Kind::Invalid, "nonce_gap"),
             LowBalance { .. } => (Kind::Invalid, "balance_too_low"),
             Traps(_) => (Kind::Invalid, "traps"),
@@ -119,4 +124,8 @@ pub(super) fn verdict<T>(result: Result<T, NotTaken>) -> Verdict<T> {
         Err(NotTaken::Rejected(rejection)) => Ok(Err(rejection)),
         Err(NotTaken::Failed(error)) => Err(error),
     }
+}
+
+pub(super) fn impossible(why: impl ToString) -> NotTaken {
+    Rejection::Impossible(why.to_string()).into()
 }

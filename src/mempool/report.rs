@@ -4,7 +4,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::deferred::{DEFERRED_FILE, Item, Obstacle};
+use super::deferred::{DEFERRED_FILE, Item, Mined, Obstacle, Outcome};
 use crate::error::Result;
 use crate::protocol::{Hex, Limits, TxId, encode};
 use crate::query::Contents;
@@ -53,7 +53,7 @@ pub struct Report {
     pub at_height: u64,
     /// The limits that it did not fit under.
     pub limits: Option<Limits>,
-    /// These three are null unless it is mined or cancelled.
+    /// These three are null unless it is in a block.
     pub height: Option<u64>,
     pub position: Option<u32>,
     pub confirmations: Option<u64>,
@@ -107,7 +107,12 @@ impl Mempool {
     /// With the reason for it, if there is one to give.
     pub(super) fn stage(&self, item: &Item) -> (Stage, Option<String>) {
         let (stage, reason) = match (item.mined, &item.failure, &item.obstacle) {
-            (Some(mined), ..) if mined.cancelled => return (Stage::Cancelled, None),
+            (Some(Mined { outcome: Outcome::Cancelled, .. }), ..) => {
+                return (Stage::Cancelled, None);
+            }
+            (Some(Mined { outcome: Outcome::Unpaid, .. }), ..) => {
+                (Stage::Failed, "it was mined, and trapped".into())
+            }
             (Some(_), ..) => {
                 return (
                     Stage::Mined,

@@ -1,6 +1,4 @@
-//! What the operator asks for: to send a transaction, or to bump, cancel or drop one.
-//!
-//! Nonces are handed out here and nowhere else, and nothing is answered before it is on disk.
+//! What the operator asks for, and sending. Nothing is answered before it is on disk.
 
 use std::sync::Arc;
 
@@ -8,17 +6,17 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::check::find_success;
+use super::check::{find_occurrence, find_success};
 use super::debit::Debit;
 use super::deferred::{Item, NonceUse};
 use super::pool::Entry;
-use super::rejection::{NotTaken, Rejection, Verdict, verdict};
+use super::rejection::{NotTaken, Rejection, Verdict, impossible, verdict};
 use super::report::Stage;
 use super::weight::least_fee;
-use crate::config::{list_keys, load_key};
+use crate::config::load_key;
 use crate::error::Result;
-use crate::programs::coin::{self, Account, CheckedKey, PublicKey, Purpose, SigningKey, Terms};
-use crate::protocol::{BlockId, ContractId, RecordKey, Transaction, TxId};
+use crate::programs::coin::{self, Account, CheckedKey, PublicKey, Purpose};
+use crate::protocol::{BlockId, ContractId, Hash, RecordKey, Transaction, TxId};
 use crate::store::View;
 use crate::vm::State;
 
@@ -74,36 +72,29 @@ impl From<Transaction> for Sending {
 pub struct Sent {
     pub id: TxId,
     pub stage: Stage,
+    /// It is a transaction of its own, which the token finds, and no retry or replacement.
+    pub is_new: bool,
     /// What the operator should know.
     pub notes: Vec<String>,
-}
-
-/// A key's account after its waiting transactions.
-struct Standing {
-    account: Account,
-    /// Why a transaction for the next block could not follow them.
-    obstacle: Option<Rejection>,
-}
-
-fn impossible(why: impl ToString) -> NotTaken {
-    Rejection::Impossible(why.to_string()).into()
 }
 
 impl Mempool {
     pub fn obey(&mut self, instruction: Instruction) -> Verdict<Sent> {
         let view = &self.catch_up()?;
-        let (sent, is_simple) = match instruction {
-            Instruction::Send(sending) => {
-                (self.send(view, sending), self.warnings.read().is_empty())
-            }
-            Instruction::Bump { id, fee } => (self.bump(view, id, fee), false),
-            Instruction::Cancel { id, fee } => (self.cancel(view, id, fee), false),
-            Instruction::Drop(id) => {
-                (self.unmined(id).and_then(|item| self.drop_item(&item)), false)
-            }
+        let serial = self.deferred.next_serial();
+        let sent = verdict(match instruction {
+            Instruction::Send(sending) => self.send(view, sending),
+            Instruction::Bump { id, fee } => self.bump(view, id, fee),
+            Instruction::Cancel { id, fee } => self.cancel(view, id, fee),
+            Instruction::Drop(id) => self.unmined(id).and_then(|item| self.drop_item(&item)),
+        })?;
+        // A new transaction that has its nonce to itself, and comes last, changes nothing for the others.
+        let is_last = |item: &Item| {
+            item.by_nonce().is_none_or(|debit| {
+                self.deferred.of_sender(&debit.sender, debit.nonce..=u64::MAX).nth(1).is_none()
+            })
         };
-        let sent = verdict(sent)?;
-        if !is_simple {
+        if !self.deferred.get(serial).is_some_and(is_last) {
             self.offer(view)?;
         }
         Ok(sent)
@@ -141,12 +132,17 @@ impl Mempool {
         let Some(debit) = debit else { return self.accept(view, item, None, false) };
         match self.send_signed(view, item.clone(), debit, is_signed_here, insists) {
             Err(NotTaken::Rejected(
-                Rejection::SpentNonce { .. }
+                trap @ (Rejection::SpentNonce { .. }
                 | Rejection::NonceGap { .. }
                 | Rejection::LowBalance { .. }
-                | Rejection::Traps(_),
+                | Rejection::Traps(_)),
             )) if insists => {
-                self.accept(view, Item { nonce: NonceUse::Ignored, ..item }, None, false)
+                let sent =
+                    self.accept(view, Item { nonce: NonceUse::Ignored, ..item }, None, false)?;
+                let note = format!(
+                    "it is sent as asked, but would not be paid: {trap}. It shares its nonce with the key's next transaction"
+                );
+                Ok(Sent { notes: vec![note], ..sent })
             }
             sent => sent.map_err(|cause| self.blame_signature(&transaction, cause)),
         }
@@ -162,10 +158,10 @@ impl Mempool {
         insists: bool,
     ) -> Result<Sent, NotTaken> {
         let (id, next) = (item.id, self.account(view, &debit.sender)?.nonce);
-        let known = |stage| Ok(Sent { id, stage, notes: vec![] });
+        let known = |stage| Ok(Sent { id, stage, is_new: false, notes: vec![] });
         if debit.nonce < next {
-            return match find_success(view, id)? {
-                Some(_) if !insists => known(Stage::Mined),
+            return match find_success(view, id, usize::MAX)? {
+                Ok(Some(_)) if !insists => known(Stage::Mined),
                 _ => Err(Rejection::SpentNonce { nonce: debit.nonce, next }.into()),
             };
         }
@@ -173,18 +169,42 @@ impl Mempool {
             if holder.id == id {
                 return known(self.stage(&holder).0);
             }
-            let transaction = item.transaction.as_deref().cloned();
-            let item = Item { token: item.token, cancels: false, ..holder };
-            return self.replace(view, item, transaction.ok_or(Rejection::NotOwn(id))?);
+            return self.send_in_place_of(view, item, debit, holder);
         }
         if self.pool.read().get(&id).is_none() {
             self.check_bid(&debit)?;
         }
         // One that failed and is signed again, to the same bytes, is still one transaction.
-        item.serial =
-            self.deferred.with_id(id, false).next().map_or(item.serial, |failed| failed.serial);
+        let failed = self.deferred.with_id(id, false).find(|item| item.failure.is_some());
+        item.serial = failed.map_or(item.serial, |failed| failed.serial);
         let account = self.standing(view, &debit.sender, debit.nonce, item.at_height)?.account;
         self.accept(view, item, Some((debit, account)), is_signed_here)
+    }
+
+    /// The caller has signed another transaction with the nonce of one that waits.
+    fn send_in_place_of(
+        &mut self,
+        view: &View,
+        item: Item,
+        debit: Debit,
+        holder: Item,
+    ) -> Result<Sent, NotTaken> {
+        let transaction = item.transaction.as_deref().ok_or(Rejection::NotOwn(item.id))?;
+        if !holder.cancels && holder.has_purpose_of(self.coin, transaction) {
+            return self.replace(view, holder, transaction.clone());
+        }
+        let old_fee = holder.debit.map_or(0, |old| old.fee);
+        if debit.fee <= old_fee {
+            return Err(Rejection::Underbid(old_fee).into());
+        }
+        let account = self.standing(view, &debit.sender, debit.nonce, 0)?.account;
+        // Both changes go to the file in one line.
+        self.fail(
+            holder.serial,
+            format!("it is replaced by transaction {}, unless a peer mines it first", item.id),
+        );
+        let sent = self.accept(view, item, Some((debit, account)), false);
+        sent.inspect_err(|_| self.deferred.update(holder.serial, |item| item.failure = None))
     }
 
     /// Checks an item, stores it, and puts it in the pool if its time has come.
@@ -227,10 +247,10 @@ impl Mempool {
             Some(_) => Stage::Waiting,
             None => Stage::Deferred,
         };
-        Ok(Sent { id, stage, notes })
+        Ok(Sent { id, stage, is_new: true, notes })
     }
 
-    fn fee_note(&self, entry: &Entry) -> Option<String> {
+    pub(super) fn fee_note(&self, entry: &Entry) -> Option<String> {
         let (id, least_fee) = (entry.id, least_fee(self.min_fee, entry.weight));
         (entry.fee() < least_fee).then(|| match entry.debit {
             Some(_) => format!(
@@ -259,197 +279,6 @@ impl Mempool {
         });
         self.fee_note(entry).into_iter().chain(twin).collect()
     }
-
-    /// Goes through a key's waiting transactions up to the nonce `below`, or to the first that is missing.
-    fn standing(
-        &self,
-        view: &View,
-        sender: &PublicKey,
-        below: u64,
-        at_height: u64,
-    ) -> Result<Standing> {
-        let (mut account, mut obstacle, pool) =
-            (self.account(view, sender)?, None, self.pool.read());
-        let height = at_height.max(view.metadata.tip.height + 1);
-        loop {
-            account = pool.account_after(sender, account, below);
-            let Some(item) =
-                self.deferred.holder(sender, account.nonce).filter(|_| account.nonce < below)
-            else {
-                return Ok(Standing { account, obstacle });
-            };
-            match self.stage(item) {
-                (Stage::Stuck, Some(reason)) => {
-                    obstacle = Some(Rejection::BehindStuck { id: item.id, reason })
-                }
-                _ if item.at_height > height
-                    && !matches!(obstacle, Some(Rejection::BehindStuck { .. })) =>
-                {
-                    obstacle =
-                        Some(Rejection::BehindScheduled { id: item.id, at_height: item.at_height });
-                }
-                _ => {}
-            }
-            let spent = Account { balance: 0, nonce: account.nonce + 1 };
-            account = item.debit.and_then(|debit| debit.after(account)).unwrap_or(spent);
-        }
-    }
-
-    fn next_nonce(&self, view: &View, sender: &PublicKey, at_height: u64) -> Result<u64, NotTaken> {
-        let Standing { account, obstacle } = self.standing(view, sender, u64::MAX, at_height)?;
-        obstacle.map_or(Ok(account.nonce), |obstacle| Err(obstacle.into()))
-    }
-
-    fn terms(
-        &self,
-        nonce: u64,
-        fee: u64,
-        (compute_limit, state_limit): (u64, u64),
-    ) -> Result<Terms, NotTaken> {
-        let coin = self.coin.ok_or_else(|| impossible("this network has no `coin` program"))?;
-        Ok(Terms {
-            chain_id: self.setup.network.chain_id,
-            coin,
-            nonce,
-            fee,
-            compute_limit,
-            state_limit,
-        })
-    }
-
-    fn key_of(&self, sender: &PublicKey) -> Result<SigningKey, NotTaken> {
-        let dir = &self.setup.dir;
-        let names = list_keys(dir).map_err(impossible)?;
-        let mut keys = names.iter().filter_map(|name| load_key(dir, name).ok());
-        keys.find(|key| coin::public_key(key) == *sender)
-            .ok_or_else(|| impossible(format!("its key, {}, is not in keys/", CheckedKey(*sender))))
-    }
-
-    /// The item's transaction, signed again with another nonce or fee.
-    fn sign_again(
-        &self,
-        item: &Item,
-        sender: &PublicKey,
-        nonce: u64,
-        fee: u64,
-    ) -> Result<Transaction, NotTaken> {
-        let old = self.coin.zip(item.transaction.as_deref());
-        let (purpose, old) = old
-            .and_then(|(coin, old)| Some((Purpose::of(&coin, old)?, old)))
-            .ok_or(Rejection::NotOwn(item.id))?;
-        Ok(self
-            .terms(nonce, fee, (old.compute_limit, old.state_limit))?
-            .sign_for(&self.key_of(sender)?, &purpose))
-    }
-
-    /// Gives a transaction that waited for higher limits its key's next nonce, if it now fits.
-    pub(super) fn renumber(&mut self, view: &View, mut item: Item) -> Result<(), NotTaken> {
-        let debit = item.debit.ok_or(Rejection::NotOwn(item.id))?;
-        let debit = Debit { nonce: self.next_nonce(view, &debit.sender, 0)?, ..debit };
-        item.replace(self.sign_again(&item, &debit.sender, debit.nonce, debit.fee)?);
-        let account = self.standing(view, &debit.sender, debit.nonce, 0)?.account;
-        let entry = self.entry_of(view, &item, Some((debit, account)))?;
-        self.deferred
-            .store(Item { nonce: NonceUse::Held, limits: None, offered: true, ..item }, self.tip)?;
-        self.pool.write().insert(entry);
-        Ok(())
-    }
-
-    fn unmined(&self, id: TxId) -> Result<Item, NotTaken> {
-        let item = self.deferred.find(id).ok_or(Rejection::NotOwn(id))?;
-        match item.mined {
-            Some(mined) if mined.cancelled => {
-                Err(impossible(format!("transaction {id} is cancelled already")))
-            }
-            Some(mined) => Err(impossible(format!(
-                "transaction {} is mined already, at height {}",
-                mined.id, mined.block.height
-            ))),
-            None => Ok(item.clone()),
-        }
-    }
-
-    fn bump(&mut self, view: &View, id: TxId, fee: u64) -> Result<Sent, NotTaken> {
-        let item = self.unmined(id)?;
-        if let Some(reason) = &item.failure {
-            return Err(impossible(format!("transaction {id} has failed: {reason}")));
-        }
-        let Some(debit) = item.by_nonce().filter(|_| item.holds_nonce()) else {
-            return Err(impossible(format!(
-                "no fee can hurry transaction {id}; `ting tx cancel` it, and send it again with --fee"
-            )));
-        };
-        let transaction = self.sign_again(&item, &debit.sender, debit.nonce, fee)?;
-        self.replace(view, item, transaction)
-    }
-
-    fn cancel(&mut self, view: &View, id: TxId, fee: Option<u64>) -> Result<Sent, NotTaken> {
-        let item = self.unmined(id)?;
-        let is_bound = item.holds_nonce() && (item.offered || self.follower(&item).is_some());
-        let Some(debit) = item.debit.filter(|_| is_bound) else { return self.drop_item(&item) };
-        if item.cancels && fee.is_none() {
-            return Ok(Sent { id: item.id, stage: self.stage(&item).0, notes: vec![] });
-        }
-        let fee = fee.unwrap_or(debit.fee.saturating_add(1).max(self.min_fee));
-        let terms = self.terms(debit.nonce, fee, (coin::COMPUTE_LIMIT, coin::STATE_LIMIT))?;
-        let nothing = terms.transfer(&self.key_of(&debit.sender)?, &debit.sender, 0);
-        self.replace(view, Item { cancels: true, limits: None, ..item }, nothing)
-    }
-
-    /// Stores a transaction in place of an item's, with the same nonce and a higher fee.
-    fn replace(
-        &mut self,
-        view: &View,
-        mut item: Item,
-        transaction: Transaction,
-    ) -> Result<Sent, NotTaken> {
-        let (old, new) =
-            item.debit.zip(Debit::of(self.coin, &transaction)).ok_or(Rejection::NotOwn(item.id))?;
-        if new.fee <= old.fee {
-            return Err(Rejection::Underbid(old.fee).into());
-        }
-        // The key's later transactions must stay covered too.
-        let left = self.standing(view, &new.sender, u64::MAX, 0)?.account.balance;
-        if new.needs() > old.needs() + u128::from(left) {
-            return Err(
-                Rejection::LowBalance { balance: left, needed: new.needs() - old.needs() }.into()
-            );
-        }
-        let account =
-            Account { nonce: new.nonce, ..self.standing(view, &new.sender, new.nonce, 0)?.account };
-        let entry = Entry::new(transaction.id(), Arc::new(transaction.clone()), Some(item.serial));
-        let notes =
-            self.check(view, entry, Some((new, account))).map(|entry| self.fee_note(&entry))?;
-        item.replace(transaction);
-        self.deferred.store(Item { obstacle: None, limits: None, ..item.clone() }, self.tip)?;
-        self.withdraw(&item);
-        self.offer_signed(view, &new.sender)?;
-        let stage =
-            self.deferred.get(item.serial).map_or(Stage::Waiting, |item| self.stage(item).0);
-        Ok(Sent { id: item.id, stage, notes: notes.into_iter().collect() })
-    }
-
-    /// A later transaction of the same key, which needs this one's nonce spent.
-    fn follower(&self, item: &Item) -> Option<TxId> {
-        let debit = item.debit.filter(|_| item.holds_nonce())?;
-        let mut later =
-            self.deferred.of_sender(&debit.sender, debit.nonce.checked_add(1)?..=u64::MAX);
-        later.find(|later| later.holds_nonce()).map(|later| later.id)
-    }
-
-    fn drop_item(&mut self, item: &Item) -> Result<Sent, NotTaken> {
-        if let Some(later) = self.follower(item) {
-            return Err(impossible(format!(
-                "transaction {later} of the same key comes after it, and would be stuck; `ting tx cancel {}` replaces it instead",
-                item.id
-            )));
-        }
-        self.deferred.discard(item.serial, self.tip)?;
-        self.withdraw(item);
-        let may_be_mined = item.offered && item.failure.is_none();
-        let notes = may_be_mined.then(|| "a peer that has it already may still mine it".into());
-        Ok(Sent { id: item.id, stage: Stage::Dropped, notes: notes.into_iter().collect() })
-    }
 }
 
 /// Refuses what is surely no key of anyone's: coins that are sent there are lost.
@@ -458,17 +287,12 @@ fn check_recipient(view: &View, recipient: &PublicKey) -> Result<(), NotTaken> {
         "is a block's id, and no key"
     } else if State::length(view, &RecordKey::manifest(&ContractId(*recipient)))?.is_some() {
         "is a program's id, and a program cannot spend coins"
-    } else if super::check::find_occurrence(view, TxId(*recipient), 0..=u64::MAX, |_| Ok(true))?
-        .is_some()
-    {
+    } else if find_occurrence(view, TxId(*recipient), 0..=u64::MAX, |_| Ok(true))?.is_some() {
         "is a transaction's id, and no key"
     } else if !CheckedKey(*recipient).can_have_an_owner() {
         "is no public key: it is not a point of prime order, so either nobody or anybody could spend from it"
     } else {
         return Ok(());
     };
-    Err(impossible(format!(
-        "the recipient, {}, {problem}. Nothing was sent",
-        crate::protocol::Hash(*recipient)
-    )))
+    Err(impossible(format!("the recipient, {}, {problem}. Nothing was sent", Hash(*recipient))))
 }

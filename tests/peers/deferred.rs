@@ -150,3 +150,16 @@ fn no_flipped_bit_in_the_file_passes_unnoticed() {
         assert!(ting::mempool::check_deferred_file(&dir).is_err(), "byte {at}");
     }
 }
+
+#[test]
+fn one_that_its_sender_replaces_by_another_payment_is_not_shown_as_paid() {
+    let mut bank = Bank::new(json!({}));
+    let (first, other) = (bank.transfer(0, 0, 1), bank.terms(0, 5).transfer(&key(0), &[8; 32], 1));
+    [&first, &other].into_iter().for_each(|transaction| bank.send(transaction));
+    bank.reopen();
+    assert_eq!(bank.mine(), std::slice::from_ref(&other));
+    assert_eq!(
+        [first, other].map(|sent| bank.report(sent.id()).status),
+        [Stage::Failed, Stage::Mined]
+    );
+}

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use ting::mempool::{Rejection, Sender};
+use ting::programs::coin::REWARD;
 use ting::programs::kv::{self, Op};
 use ting::protocol::{Action, Capacity, CodeHash, ContractId, Hash, Limits, Transaction};
 
@@ -110,4 +111,28 @@ fn one_of_the_operators_that_waits_for_the_next_block_keeps_no_paying_one_out_of
     let transfer = bank.transfer(0, 0, 1);
     bank.submit(&transfer, Sender::Peer).unwrap();
     assert_eq!([bank.mine(), bank.mine()], [vec![own[0].clone(), transfer], vec![own[1].clone()]]);
+}
+
+#[test]
+fn fees_that_a_key_can_no_longer_pay_keep_no_place_in_the_pool() {
+    let mut bank = production(1);
+    let sent = [bank.transfer(0, 0, 1), bank.transfer(0, 1, 1_000_000)];
+    sent.iter().for_each(|transaction| bank.submit(transaction, Sender::Client).unwrap());
+    let empties = bank.terms(0, 2).transfer(&key(0), &[9; 32], REWARD - 2);
+    assert!(matches!(bank.submit(&empties, Sender::Client), Err(Rejection::LowBalance { .. })));
+    bank.connect(bank.rig.tip(), &[bank.terms(0, 0).transfer(&key(0), &[9; 32], REWARD)]);
+    bank.mempool.catch_up().unwrap();
+    assert!(bank.mempool.pool().read().is_empty());
+}
+
+#[test]
+fn a_retry_of_a_transfer_that_was_often_mined_as_a_trap_is_never_told_that_another_spent_its_nonce()
+{
+    for (blocks, times, answer) in [(1, 1_100, Ok(())), (101, 1, Err(Rejection::Untraced))] {
+        let mut bank = Bank::new(json!({}));
+        let sent = [0, 1].map(|nonce| bank.transfer(0, nonce, 1));
+        (0..blocks).for_each(|_| _ = bank.connect(bank.rig.tip(), &vec![sent[1].clone(); times]));
+        bank.connect(bank.rig.tip(), &sent);
+        assert_eq!(bank.submit(&sent[1], Sender::Client), answer);
+    }
 }

@@ -122,6 +122,7 @@ fn bump_and_cancel_replace_a_payment_and_sending_it_again_points_to_them() {
     let bumped = id(&home, &["tx", "bump", &first, "--fee", "9"]);
     assert!(home.ok(&["tx", &first]).contains(&format!("replaced by {bumped}")));
     home.ok(&["tx", "cancel", second]);
+    home.fails(&["tx", "bump", second, "--fee", "20"], 1, &["is being cancelled"]);
     assert_eq!(home.json(&["tx", "list"])["items"].as_array().unwrap().len(), 2);
     home.ok(&["mine", "1"]);
     assert_eq!(balance(&home, &shop), 10);
@@ -196,8 +197,11 @@ fn an_oversized_deploy_holds_up_no_payment_and_is_mined_once_limits_have_risen()
     home.ok(&["mine", "1"]);
     assert_eq!(balance(&home, &shop), 7);
     node.stop();
-    home.configure(json!({ "votes": { "growth": 40_000 } })).ok(&["mine", "14"]);
+    home.configure(json!({ "votes": { "growth": 40_000 } })).sh("ting backup copy; ting mine 14");
     assert_eq!(own_status(&home, deploy["id"].as_str().unwrap()), "mined");
+    // A backup has it as it was first signed, and must not pay for it again.
+    home.sh("ting export all.dat; rm -r data; mv copy data; ting import all.dat; ting mine 2");
+    assert_eq!(home.json(&["coin", "balance"])["nonce"], 2);
     home.ok(&["query", deploy["program"].as_str().unwrap()]);
 }
 
@@ -308,4 +312,47 @@ fn init_names_the_file_to_back_up_and_its_loss_is_a_warning() {
     home.sh("mv away data/keys");
     node.get("/readyz").ok();
     until("the warning ends", || status(&node)["warnings"] == json!([]));
+}
+
+#[test]
+fn waiting_fails_for_a_cancelled_payment_also_once_the_node_has_let_go_of_it() {
+    let (home, _node, shop) = funded(&[]);
+    let mut command = home.command(&["coin", "send", &shop, "5", "--confirmations", "1441"]);
+    let mut waiter = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (mut output, mut line) = (BufReader::new(waiter.stdout.take().unwrap()), String::new());
+    output.read_line(&mut line).unwrap();
+    home.ok(&["tx", "cancel", line.split_whitespace().nth(1).unwrap()]);
+    home.ok(&["mine", "1445"]);
+    assert_eq!(waiter.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_transfer_that_is_insisted_on_and_traps_is_shown_as_failed() {
+    let (home, _node, shop) = funded(&[]);
+    let sent = id(
+        &home,
+        &[
+            "coin",
+            "send",
+            &shop,
+            "9_000_000_000",
+            "--compute-limit",
+            "250000",
+            "--state-limit",
+            "11",
+        ],
+    );
+    home.ok(&["mine", "1"]);
+    assert_eq!(own_status(&home, &sent), "failed");
+}
+
+#[test]
+fn payments_whose_coins_are_gone_are_all_stuck_and_the_advice_gets_rid_of_them() {
+    let (home, node, shop) = funded(&[]);
+    let sent = ["1", "2"].map(|amount| id(&home, &["coin", "send", &shop, amount]));
+    home.ok(&["invalidate", "1"]);
+    assert_eq!(sent.each_ref().map(|id| own_status(&home, id)), ["stuck", "stuck"]);
+    home.fails(&["tx", "cancel", &sent[0]], 1, &["`ting deferred drop`", "from the last"]);
+    sent.iter().rev().for_each(|id| _ = home.ok(&["deferred", "drop", id]));
+    assert_eq!(status(&node)["warnings"], json!([]));
 }

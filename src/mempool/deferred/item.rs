@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::mempool::debit::Debit;
-use crate::protocol::{Capacity, Hex, Limits, Transaction, TxId, decode, encode};
+use crate::programs::coin::Purpose;
+use crate::protocol::{Capacity, ContractId, Hex, Limits, Transaction, TxId, decode, encode};
 use crate::store::BlockKey;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -74,8 +75,23 @@ pub struct Mined {
     pub id: TxId,
     pub block: BlockKey,
     pub position: u32,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
     /// What was mined is the cancellation.
-    pub cancelled: bool,
+    Cancelled,
+    /// It is signed, and trapped, so it paid nothing.
+    Unpaid,
+}
+
+impl Outcome {
+    pub fn cancelled_if(is_cancelled: bool) -> Self {
+        if is_cancelled { Self::Cancelled } else { Self::Done }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -106,6 +122,13 @@ impl Item {
             Capacity::ALL.into_iter().any(|capacity| limits[capacity] > old[capacity])
         };
         self.at_height <= height && self.limits.is_none_or(has_risen)
+    }
+
+    /// Whether a signed transaction does the same as this one, whatever its nonce and fee.
+    pub fn has_purpose_of(&self, coin: Option<ContractId>, other: &Transaction) -> bool {
+        let purpose = |transaction| Purpose::of(&coin?, transaction);
+        purpose(other)
+            .is_some_and(|other| self.transaction.as_deref().and_then(purpose) == Some(other))
     }
 
     /// Puts another transaction in place of the present one.

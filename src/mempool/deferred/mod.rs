@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use file::Change;
 pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file};
-pub(super) use item::{Item, Mined, NonceUse, Obstacle};
+pub(super) use item::{Item, Mined, NonceUse, Obstacle, Outcome};
 
 use super::debit::Debit;
 use super::rejection::{NotTaken, Rejection};
@@ -62,6 +62,8 @@ struct Index {
     unmined: BTreeSet<u64>,
     /// The unmined that are done with once this sender's nonce is spent.
     by_nonce: BTreeSet<(PublicKey, u64, u64)>,
+    /// The unmined whose nonce is open, by sender.
+    open: BTreeSet<(PublicKey, u64)>,
     by_height: BTreeSet<(u64, u64)>,
     bytes: u64,
     unmined_bytes: u64,
@@ -85,6 +87,9 @@ impl Index {
         }
         toggle(&mut self.unmined, serial, is_in);
         count(&mut self.unmined_bytes);
+        if let Some(debit) = item.debit.filter(|_| item.nonce == NonceUse::Open) {
+            toggle(&mut self.open, (debit.sender, serial), is_in);
+        }
         if let Some(debit) = item.by_nonce() {
             toggle(&mut self.by_nonce, (debit.sender, debit.nonce, serial), is_in);
         }
@@ -145,9 +150,18 @@ impl Deferred {
         span.filter_map(|(.., serial)| self.get(*serial))
     }
 
-    /// The last that has had this id, and rather one that is not mined.
+    /// The last that has had this id: rather one that waits, and else one that is mined.
     pub fn find(&self, id: TxId) -> Option<&Item> {
-        self.with_id(id, false).next_back().or_else(|| self.with_id(id, true).next_back())
+        let waiting = self.with_id(id, false).rfind(|item| item.failure.is_none());
+        waiting.or_else(|| self.with_id(id, false).chain(self.with_id(id, true)).next_back())
+    }
+
+    /// A sender's items that wait to be signed again.
+    pub fn open_of(&self, sender: &PublicKey) -> impl Iterator<Item = &Item> + use<'_> {
+        self.index
+            .open
+            .range((*sender, 0)..=(*sender, u64::MAX))
+            .filter_map(|(_, serial)| self.get(*serial))
     }
 
     pub fn with_token(&self, token: u64) -> Option<&Item> {

@@ -1,0 +1,136 @@
+//! Bumping, cancelling and dropping a transaction of the operator's.
+
+use std::sync::Arc;
+
+use super::Mempool;
+use super::debit::Debit;
+use super::deferred::{Item, Outcome};
+use super::pool::Entry;
+use super::rejection::{NotTaken, Rejection, impossible};
+use super::report::Stage;
+use super::send::Sent;
+use crate::programs::coin::{self, Account};
+use crate::protocol::{Transaction, TxId};
+use crate::store::View;
+
+impl Mempool {
+    pub(super) fn unmined(&self, id: TxId) -> Result<Item, NotTaken> {
+        let item = self.deferred.with_id(id, false).next_back().or(self.deferred.find(id));
+        let item = item.ok_or(Rejection::NotOwn(id))?;
+        match item.mined {
+            Some(mined) if mined.outcome == Outcome::Cancelled => {
+                Err(impossible(format!("transaction {id} is cancelled already")))
+            }
+            Some(mined) => Err(impossible(format!(
+                "transaction {} is mined already, at height {}",
+                mined.id, mined.block.height
+            ))),
+            None => Ok(item.clone()),
+        }
+    }
+
+    pub(super) fn bump(&mut self, view: &View, id: TxId, fee: u64) -> Result<Sent, NotTaken> {
+        let item = self.unmined(id)?;
+        if let Some(reason) = &item.failure {
+            return Err(impossible(format!("transaction {id} has failed: {reason}")));
+        }
+        if item.cancels && item.id != id {
+            return Err(impossible(format!(
+                "transaction {id} is being cancelled; to hurry that, `ting tx bump {}`",
+                item.id
+            )));
+        }
+        let Some(debit) = item.by_nonce().filter(|_| item.holds_nonce()) else {
+            return Err(impossible(format!(
+                "no fee can hurry transaction {id}; `ting tx cancel` it, and send it again with --fee"
+            )));
+        };
+        let transaction = self.sign_again(&item, &debit.sender, debit.nonce, fee)?;
+        self.replace(view, item, transaction)
+    }
+
+    pub(super) fn cancel(
+        &mut self,
+        view: &View,
+        id: TxId,
+        fee: Option<u64>,
+    ) -> Result<Sent, NotTaken> {
+        let item = self.unmined(id)?;
+        let is_bound = item.holds_nonce() && (item.offered || self.follower(&item).is_some());
+        let Some(debit) = item.debit.filter(|_| is_bound) else { return self.drop_item(&item) };
+        if item.cancels && fee.is_none() {
+            return Ok(Sent {
+                id: item.id,
+                stage: self.stage(&item).0,
+                is_new: false,
+                notes: vec![],
+            });
+        }
+        let fee = fee.unwrap_or(debit.fee.saturating_add(1).max(self.min_fee));
+        let terms = self.terms(debit.nonce, fee, (coin::COMPUTE_LIMIT, coin::STATE_LIMIT))?;
+        let nothing = terms.transfer(&self.key_of(&debit.sender)?, &debit.sender, 0);
+        self.replace(view, Item { cancels: true, ..item }, nothing).map_err(|cause| match cause {
+            NotTaken::Rejected(Rejection::LowBalance { .. }) => impossible(format!(
+                "the key cannot pay the {fee} that a cancellation costs. Send it coins, or `ting deferred drop` its \
+                 transactions, from the last that `ting tx list` shows to the first"
+            )),
+            cause => cause,
+        })
+    }
+
+    /// Stores a transaction in place of an item's, with the same nonce and a higher fee.
+    pub(super) fn replace(
+        &mut self,
+        view: &View,
+        mut item: Item,
+        transaction: Transaction,
+    ) -> Result<Sent, NotTaken> {
+        let (old, new) =
+            item.debit.zip(Debit::of(self.coin, &transaction)).ok_or(Rejection::NotOwn(item.id))?;
+        if new.fee <= old.fee {
+            return Err(Rejection::Underbid(old.fee).into());
+        }
+        // The key's later transactions must stay covered too.
+        let left = self.standing(view, &new.sender, u64::MAX, 0)?.account.balance;
+        new.check_in_place_of(&old, left)?;
+        let account =
+            Account { nonce: new.nonce, ..self.standing(view, &new.sender, new.nonce, 0)?.account };
+        let entry = Entry::new(transaction.id(), Arc::new(transaction.clone()), Some(item.serial));
+        let notes =
+            self.check(view, entry, Some((new, account))).map(|entry| self.fee_note(&entry))?;
+        item.replace(transaction);
+        self.deferred.store(Item { obstacle: None, limits: None, ..item.clone() }, self.tip)?;
+        self.withdraw(&item);
+        self.offer_signed(view, &new.sender)?;
+        let stage =
+            self.deferred.get(item.serial).map_or(Stage::Waiting, |item| self.stage(item).0);
+        Ok(Sent { id: item.id, stage, is_new: false, notes: notes.into_iter().collect() })
+    }
+
+    /// A later transaction of the same key, which needs this one's nonce spent.
+    pub(super) fn follower(&self, item: &Item) -> Option<TxId> {
+        let debit = item.debit.filter(|_| item.holds_nonce())?;
+        let mut later =
+            self.deferred.of_sender(&debit.sender, debit.nonce.checked_add(1)?..=u64::MAX);
+        later.find(|later| later.holds_nonce()).map(|later| later.id)
+    }
+
+    pub(super) fn drop_item(&mut self, item: &Item) -> Result<Sent, NotTaken> {
+        if let Some(later) = self.follower(item) {
+            return Err(impossible(format!(
+                "transaction {later} of the same key comes after it, and would be stuck; `ting tx cancel {}` replaces it instead",
+                item.id
+            )));
+        }
+        self.deferred.discard(item.serial, self.tip)?;
+        self.withdraw(item);
+        let may_be_mined = item.offered && item.failure.is_none();
+        let notes = may_be_mined.then(|| "a peer that has it already may still mine it".into());
+        Ok(Sent {
+            id: item.id,
+            stage: Stage::Dropped,
+            is_new: false,
+            notes: notes.into_iter().collect(),
+        })
+    }
+}

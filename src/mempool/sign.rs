@@ -1,0 +1,134 @@
+//! Signing with the operator's keys. Nonces are handed out here and nowhere else.
+
+use super::Mempool;
+use super::debit::Debit;
+use super::deferred::{Item, NonceUse};
+use super::pool::Entry;
+use super::rejection::{NotTaken, Rejection, impossible};
+use super::report::Stage;
+use crate::config::{list_keys, load_key};
+use crate::error::Result;
+use crate::programs::coin::{self, Account, CheckedKey, PublicKey, Purpose, SigningKey, Terms};
+use crate::protocol::Transaction;
+use crate::store::View;
+
+/// A key's account after its waiting transactions.
+pub(super) struct Standing {
+    pub account: Account,
+    /// Why a transaction for the next block could not follow them.
+    obstacle: Option<Rejection>,
+}
+
+impl Mempool {
+    /// Goes through a key's waiting transactions up to the nonce `below`, or to the first that is missing.
+    pub(super) fn standing(
+        &self,
+        view: &View,
+        sender: &PublicKey,
+        below: u64,
+        at_height: u64,
+    ) -> Result<Standing> {
+        let (mut account, mut obstacle, pool) =
+            (self.account(view, sender)?, None, self.pool.read());
+        let height = at_height.max(view.metadata.tip.height + 1);
+        loop {
+            account = pool.account_after(sender, account, below);
+            let Some(item) =
+                self.deferred.holder(sender, account.nonce).filter(|_| account.nonce < below)
+            else {
+                return Ok(Standing { account, obstacle });
+            };
+            match self.stage(item) {
+                _ if matches!(obstacle, Some(Rejection::BehindStuck { .. })) => {}
+                (Stage::Stuck, Some(reason)) => {
+                    obstacle = Some(Rejection::BehindStuck { id: item.id, reason })
+                }
+                _ if item.at_height > height => {
+                    obstacle =
+                        Some(Rejection::BehindScheduled { id: item.id, at_height: item.at_height });
+                }
+                _ => {}
+            }
+            let spent = Account { balance: 0, nonce: account.nonce + 1 };
+            account = item.debit.and_then(|debit| debit.after(account)).unwrap_or(spent);
+        }
+    }
+
+    pub(super) fn next_nonce(
+        &self,
+        view: &View,
+        sender: &PublicKey,
+        at_height: u64,
+    ) -> Result<u64, NotTaken> {
+        let Standing { account, obstacle } = self.standing(view, sender, u64::MAX, at_height)?;
+        obstacle.map_or(Ok(account.nonce), |obstacle| Err(obstacle.into()))
+    }
+
+    pub(super) fn terms(
+        &self,
+        nonce: u64,
+        fee: u64,
+        (compute_limit, state_limit): (u64, u64),
+    ) -> Result<Terms, NotTaken> {
+        let coin = self.coin.ok_or_else(|| impossible("this network has no `coin` program"))?;
+        Ok(Terms {
+            chain_id: self.setup.network.chain_id,
+            coin,
+            nonce,
+            fee,
+            compute_limit,
+            state_limit,
+        })
+    }
+
+    pub(super) fn key_of(&self, sender: &PublicKey) -> Result<SigningKey, NotTaken> {
+        let dir = &self.setup.dir;
+        let names = list_keys(dir).map_err(impossible)?;
+        let mut keys = names.iter().filter_map(|name| load_key(dir, name).ok());
+        keys.find(|key| coin::public_key(key) == *sender)
+            .ok_or_else(|| impossible(format!("its key, {}, is not in keys/", CheckedKey(*sender))))
+    }
+
+    /// The item's transaction, signed again with another nonce or fee.
+    pub(super) fn sign_again(
+        &self,
+        item: &Item,
+        sender: &PublicKey,
+        nonce: u64,
+        fee: u64,
+    ) -> Result<Transaction, NotTaken> {
+        let old = self.coin.zip(item.transaction.as_deref());
+        let (purpose, old) = old
+            .and_then(|(coin, old)| Some((Purpose::of(&coin, old)?, old)))
+            .ok_or(Rejection::NotOwn(item.id))?;
+        Ok(self
+            .terms(nonce, fee, (old.compute_limit, old.state_limit))?
+            .sign_for(&self.key_of(sender)?, &purpose))
+    }
+
+    /// Gives a transaction that waited for higher limits its key's next nonce, if it now fits.
+    pub(super) fn renumber(&mut self, view: &View, mut item: Item) -> Result<(), NotTaken> {
+        let debit = item.debit.ok_or(Rejection::NotOwn(item.id))?;
+        // A peer may have it as the node that a backup was taken of signed it.
+        let is_same = |entry: &&Entry| {
+            entry.serial.is_none() && item.has_purpose_of(self.coin, &entry.transaction)
+        };
+        let same = self
+            .pool
+            .read()
+            .of_sender(&debit.sender, 0)
+            .map(|(_, entry)| entry)
+            .find(is_same)
+            .and_then(|entry| entry.debit);
+        let nonce =
+            same.map_or_else(|| self.next_nonce(view, &debit.sender, 0), |same| Ok(same.nonce))?;
+        let debit = Debit { nonce, ..debit };
+        item.replace(self.sign_again(&item, &debit.sender, debit.nonce, debit.fee)?);
+        let account = self.standing(view, &debit.sender, debit.nonce, 0)?.account;
+        let entry = self.entry_of(view, &item, Some((debit, account)))?;
+        self.deferred
+            .store(Item { nonce: NonceUse::Held, limits: None, offered: true, ..item }, self.tip)?;
+        self.pool.write().insert(entry);
+        Ok(())
+    }
+}
