@@ -46,6 +46,9 @@ fn remedy(operation: &str, cause: &io::Error) -> &'static str {
             ". Unmount its disk and mount it again, or restart the machine. If it still cannot be \
              read, replace the file by a copy made with `dd conv=noerror,sync`"
         }
+        Some(Errno::IO | Errno::ROFS) => {
+            ". If its disk has had an error, unmount it and mount it again"
+        }
         Some(Errno::FBIG) => ". Raise the limit on the size of a file (`ulimit -f`)",
         Some(Errno::MFILE) => ". Raise the limit on open files (`ulimit -n`)",
         _ => "",

@@ -6,6 +6,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -16,7 +17,7 @@ use crate::config::{self, FileError};
 use crate::disk::{Dir, Mode, Note, Op};
 use crate::error::Result;
 use crate::protocol::{BlockId, encode};
-use crate::store::{Action, BlockKey, Marks, Reason, Status};
+use crate::store::{Action, BlockKey, DATABASE_FILE, Marks, Reason, Status};
 
 pub const MARKS_FILE: &str = "marks.json";
 
@@ -239,7 +240,9 @@ impl Chain {
     pub(super) fn load_marks(&mut self) -> Result<()> {
         let (file, table) = (read_marks(&self.setup.dir)?, self.reader().view()?.marks()?);
         let (marks, repair) = newer_marks(file.clone(), table.clone());
-        repair.into_iter().for_each(|repair| self.recovery.repair(repair));
+        // A database that is being rebuilt has no marks yet, which is no repair.
+        let is_rebuilt = self.setup.settings.store.file != Path::new(DATABASE_FILE);
+        repair.into_iter().filter(|_| !is_rebuilt).for_each(|repair| self.recovery.repair(repair));
         if file.as_ref() != Ok(&marks) {
             write_marks(&self.setup.dir, &marks)?;
         }

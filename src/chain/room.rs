@@ -140,8 +140,8 @@ impl Chain {
                 format!("{low}, and storing stops below {reserve} MiB (min_free_disk_mib)").into()
             }
             false => Cause::Disk.warning(format!(
-                "{low}, which is too full: no block is stored until the next one fits with {reserve} MiB \
-                 (min_free_disk_mib) left over. Make room"
+                "{low}, which is too full: no block is stored until the next one fits with the reserve of \
+                 {reserve} MiB left over. Make room"
             )),
         })
     }

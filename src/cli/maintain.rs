@@ -10,15 +10,11 @@ use serde_json::json;
 use super::output::{Fields, plural};
 use super::progress::Progress;
 use super::{Context, Reported};
-use crate::api::{Hold, Marked, Public, Request};
+use crate::api::{Marked, Public, Request};
 use crate::chain::{BlockRef, Opening};
 use crate::config::compression;
-use crate::disk::Dir;
 use crate::query::Status;
-use crate::repair::{self, Backup};
-
-/// How often a backup asks the node to hold its commits, for what it wrote during the last try.
-const BACKUP_TRIES: usize = 20;
+use crate::repair;
 
 pub fn mine(context: &Context, count: u64) -> Result<()> {
     let status: Status = context.connect(&context.home()?, |node| {
@@ -60,7 +56,7 @@ pub fn mark(context: &Context, block: BlockRef, invalid: bool) -> Result<()> {
     })
 }
 
-fn shell_word(path: &Path) -> String {
+pub(super) fn shell_word(path: &Path) -> String {
     let path = path.to_string_lossy();
     shlex::try_quote(&path).unwrap_or_default().into()
 }
@@ -75,7 +71,7 @@ pub fn verify(context: &Context, deep: bool) -> Result<()> {
         let findings = Fields::default().add_all("DAMAGE", &report.damage).add_all("note", &report.notes).end();
         findings + &match report.ok {
             true => format!("No damage in {} and {}, up to height {}.", plural(report.blocks, "block"), plural(report.records, "record"), report.height),
-            false => "`ting import` mends a block from a copy of it, and `ting reindex` rebuilds the database.".into(),
+            false => "Unless a line above says what to do: `ting import` mends a block from a copy of it, and `ting reindex` rebuilds the database.".into(),
         }
     })?;
     if report.ok { Ok(()) } else { Err(Reported.into()) }
@@ -109,39 +105,6 @@ pub fn compact(context: &Context) -> Result<()> {
             "chain.redb went from {} to {}{rest}",
             HumanBytes(report.bytes_before),
             HumanBytes(report.bytes_after)
-        )
-    })
-}
-
-pub fn backup(context: &Context, target: &Path) -> Result<()> {
-    let home = context.home()?;
-    ensure!(
-        target != Path::new("-"),
-        "a backup is a directory; `ting export -` writes the blocks to a pipe"
-    );
-    home.check_output(target)?;
-    let mut progress = Progress::new();
-    let mut show = |doing, done, total| progress.show(doing, done, total);
-    let bytes = context.connect(&home, |node| {
-        let mut backup = Backup::begin(&home.setup(&context.stop), &Dir::os(target))?;
-        node.ask::<()>(Request::TrackWrites)?;
-        backup.copy_database(&mut show)?;
-        for _ in 0..BACKUP_TRIES {
-            let Hold { cursor, written } = node.ask(Request::HoldCommits)?;
-            backup.catch_up(written)?;
-            if node.ask(Request::EndHold)? {
-                return Ok(backup.finish(cursor, &mut show)?);
-            }
-        }
-        bail!("the node writes faster than the copy can follow; back up once it has caught up, or stop it first")
-    })?;
-
-    drop(progress);
-    context.output.report(&json!({ "dir": target.to_string_lossy(), "bytes": bytes }), |_| {
-        format!(
-            "copied and verified {}; `ting run --datadir {}` starts from it",
-            HumanBytes(bytes),
-            shell_word(target)
         )
     })
 }

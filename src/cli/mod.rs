@@ -1,6 +1,7 @@
 //! The `ting` command. Results go to standard output, logs and progress to standard error.
 
 mod args;
+mod backup;
 mod connection;
 mod export;
 mod files;
@@ -164,7 +165,7 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
         Command::Import { files } => import::import(context, &files),
         Command::Verify { deep } => maintain::verify(context, deep),
         Command::Reindex { discard } => maintain::reindex(context, discard),
-        Command::Backup { dir } => maintain::backup(context, &dir),
+        Command::Backup { dir } => backup::backup(context, &dir),
         Command::Compact => maintain::compact(context),
         Command::Db(Db::Stats) => show::database(context),
         Command::Audit { file } => maintain::audit(context, &file),

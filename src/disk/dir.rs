@@ -343,6 +343,11 @@ impl Handle {
         Ok(())
     }
 
+    /// See [`File::hole_bytes`].
+    pub fn hole_bytes(&self, end: u64) -> Result<u64> {
+        self.file.hole_bytes(end).map_err(StorageError::io("measure", &self.path))
+    }
+
     pub fn set_length(&self, length: u64) -> Result<()> {
         self.file.set_length(length).map_err(StorageError::io("resize", &self.path))
     }

@@ -114,6 +114,10 @@ pub trait File: Send + Sync {
     fn sync(&self, site: Site) -> io::Result<()>;
     /// Makes later reads come from the disk instead of the page cache.
     fn drop_cache(&self) -> io::Result<()>;
+    /// How much of the file up to `end` has no disk space yet, so that writing there takes some.
+    fn hole_bytes(&self, _end: u64) -> io::Result<u64> {
+        Ok(0)
+    }
     /// Hints that these bytes are about to be read.
     fn will_read(&self, _offset: u64, _length: u64) {}
     /// Takes the lock until the file is closed. False if another's lock is in the way. NFS gives an

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::fs::{OFlags, syncfs};
+use rustix::fs::{OFlags, SeekFrom, seek, syncfs};
 use rustix::io::Errno;
 
 use super::{Disk, File, Mode, Site, Space};
@@ -126,6 +126,19 @@ impl File for fs::File {
 
     fn will_read(&self, offset: u64, length: u64) {
         _ = rustix::fs::fadvise(self, offset, length.try_into().ok(), rustix::fs::Advice::WillNeed);
+    }
+
+    fn hole_bytes(&self, end: u64) -> io::Result<u64> {
+        let (end, mut at, mut bytes) = (end.min(self.length()?), 0, 0);
+        while at < end {
+            let hole = seek(self, SeekFrom::Hole(at))?.min(end);
+            at = match seek(self, SeekFrom::Data(hole)) {
+                Err(Errno::NXIO) => end,
+                data => data?.min(end),
+            };
+            bytes += at - hole;
+        }
+        Ok(bytes)
     }
 
     fn try_lock(&self, exclusive: bool) -> io::Result<bool> {

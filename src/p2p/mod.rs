@@ -144,6 +144,8 @@ pub struct Machine {
     heard: bool,
     /// A peer has had time to show what waits in its mempool.
     heard_of_waiting: bool,
+    /// What the peers last showed of the clock, and whether this node had dialled them.
+    slow_clock: Option<(trouble::Early, bool)>,
 }
 
 impl Machine {
@@ -155,6 +157,7 @@ impl Machine {
             book: book::Book::new(if settings.discover { remembered } else { &[] }),
             heard: false,
             heard_of_waiting: false,
+            slow_clock: None,
             settings,
             chain,
             actions,
@@ -196,6 +199,7 @@ impl Machine {
     pub fn poll(&mut self, now: Duration) -> Vec<Action> {
         self.now = now;
         self.keep_links();
+        self.judge_clock();
         self.dial();
         self.ask_for_headers();
         self.ask_for_bodies();

@@ -31,12 +31,16 @@ impl Machine {
 
     /// How far ahead the blocks are of peers that have more work, and whether those were dialled.
     pub(super) fn clock_lag(&self) -> Option<(Duration, bool)> {
-        self.witnessed(|peer| {
-            let early = peer
-                .early
-                .filter(|early| self.now < early.until && peer.tip.work > self.chain.work);
-            early.map(|early| early.lead)
-        })
+        self.slow_clock.map(|(early, dialled)| (early.lead, dialled))
+    }
+
+    /// That the last peer has left does not make the clock right.
+    pub(super) fn judge_clock(&mut self) {
+        if !self.peers.is_empty() {
+            self.slow_clock =
+                self.witnessed(|peer| peer.early.filter(|_| peer.tip.work > self.chain.work));
+        }
+        self.slow_clock.take_if(|(early, _)| self.now >= early.until);
     }
 
     /// `all_lost` gives a configured peer and why it is not connected, if none is.

@@ -6,7 +6,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{OutputRoom, Progress, verify};
 use crate::chain::{MARKS_FILE, Setup};
@@ -62,14 +62,19 @@ impl Unfinished {
             }
         };
         let found = dir.list(".")?;
-        let was_interrupted = name.is_some() || found.iter().any(|file| file == UNFINISHED_FILE);
+        let was_interrupted = found.iter().any(|file| file == UNFINISHED_FILE);
         let is_ours = |file: &String| {
             contents().chain([UNFINISHED_FILE, GENESIS_FILE]).any(|ours| ours == file)
         };
         if !found.iter().all(|file| was_interrupted && is_ours(file)) {
             return Err(obstacle(
                 &dir,
-                "it is in use; name a directory that is empty or does not exist yet",
+                match name {
+                    Some(_) => {
+                        "the copy would be built there, and it is in use; move it, or choose another name"
+                    }
+                    None => "it is in use; name a directory that is empty or does not exist yet",
+                },
             ));
         }
         dir.create_dir(".")?;
@@ -86,11 +91,12 @@ impl Unfinished {
     }
 
     fn complete(mut self) -> Result<()> {
-        self.dir.rename(UNFINISHED_FILE, GENESIS_FILE)?;
         if let Some(name) = &self.name {
             let (parent, partial) = self.dir.holding(self.dir.root());
             parent.rename(partial, name)?;
+            self.dir = parent.at(parent.path(name));
         }
+        self.dir.rename(UNFINISHED_FILE, GENESIS_FILE)?;
         self.is_whole = true;
         Ok(())
     }
@@ -101,14 +107,11 @@ impl Drop for Unfinished {
         if self.is_whole {
             return;
         }
-        _ = match self.name {
-            Some(_) => self.dir.remove("."),
-            None => [GENESIS_FILE]
-                .into_iter()
-                .chain(contents())
-                .chain([UNFINISHED_FILE])
-                .try_for_each(|name| self.dir.remove(name)),
-        };
+        // The marker goes last, so that what a crash leaves is still known as unfinished.
+        let all = [GENESIS_FILE].into_iter().chain(contents()).chain([UNFINISHED_FILE]);
+        _ = all
+            .chain(self.name.is_some().then_some("."))
+            .try_for_each(|name| self.dir.remove(name));
     }
 }
 
@@ -139,11 +142,16 @@ impl Backup {
         self.database.1.set_length(self.database.0.length()?)?;
         written.into_iter().try_for_each(|span| self.copy_pages(span, false))?;
         let dir = &self.source.dir;
-        let keys = dir.list(KEYS_DIR)?.into_iter().map(|key| format!("{KEYS_DIR}/{key}"));
+        let mut names: Vec<_> =
+            SMALL_FILES.into_iter().chain([GENESIS_FILE]).map(String::from).collect();
+        names.extend(dir.list(KEYS_DIR)?.into_iter().map(|key| format!("{KEYS_DIR}/{key}")));
         self.small_files.clear();
-        for name in SMALL_FILES.into_iter().chain([GENESIS_FILE]).map(String::from).chain(keys) {
-            self.small_files
-                .extend(dir.read(&name, MAX_DEFERRED_FILE_BYTES)?.map(|bytes| (name, bytes)));
+        while let Some(name) = names.pop() {
+            if dir.path(&name).is_dir() {
+                names.extend(dir.list(&name)?.into_iter().map(|inner| format!("{name}/{inner}")));
+            } else if let Some(bytes) = dir.read(&name, MAX_DEFERRED_FILE_BYTES)? {
+                self.small_files.push((name, bytes));
+            }
         }
         Ok(())
     }
@@ -224,7 +232,10 @@ impl Backup {
         self.copy.dir.create_dir(KEYS_DIR)?;
         for (name, bytes) in &self.small_files {
             let name = if name == GENESIS_FILE { UNFINISHED_FILE } else { name };
+            let inner = Path::new(name).parent().filter(|inner| inner.components().count() > 1);
+            inner.map(|inner| self.copy.dir.create_dir(inner)).transpose()?;
             let file = self.copy.dir.open(name, Mode::CreatePrivate)?;
+            inner.map(|inner| self.copy.dir.sync_dir(inner, Site::CopiedDirectory)).transpose()?;
             file.write_at(0, bytes)?;
             file.sync_and_drop_cache(Site::CopiedFile)?;
             if file.read_all(MAX_DEFERRED_FILE_BYTES)? != *bytes {

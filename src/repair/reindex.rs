@@ -19,6 +19,8 @@ pub const REINDEX_FILE: &str = "reindex.redb";
 
 /// The reserve is there to leave room for these remedies, so they keep only this much of it.
 const LEAST_FREE_BYTES: u64 = 16 << 20;
+/// For redb's own pages, while it compacts.
+const COMMIT_BYTES: u64 = 4 << 20;
 /// The most that redb packs in one transaction.
 const PACKED_BYTES: u64 = 4 << 30;
 
@@ -55,7 +57,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     if lacks_genesis && !discard {
         return Err(StorageError::Refused(format!(
             "{} is missing or cut short, and every chain starts there. Put it back, or run `ting reindex \
-             --discard` to start again from genesis",
+             --discard` to write genesis again and go on from the blocks that are left",
             dir.path(segment_name(0)).display()
         )));
     }
@@ -95,6 +97,9 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
             Store::remove(dir, new_file)?;
             rebuild()?
         }
+        Err(StorageError::NoRoom) => {
+            return Err(StorageError::Refused("the disk is too full to go on; make room, and run `ting reindex` again, which resumes".into()));
+        }
         chain => chain?,
     };
     let recovery = chain.recovery().clone();
@@ -123,13 +128,15 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
 
 /// A new database is about as large as the old one. Without that, the block files are the best guess.
 fn check_room(beside: &Setup, old_bytes: u64, block_bytes: u64, discard: bool) -> Result<()> {
-    let needed = if old_bytes > 0 { old_bytes } else { block_bytes };
-    let needed = needed.saturating_sub(beside.dir.length(&beside.settings.store.file)?);
-    if discard {
-        let mut emptied = beside.clone();
-        emptied.settings.min_free_bytes = beside.settings.min_free_bytes.saturating_sub(old_bytes);
-        return emptied.check_room("a reindex", 0);
+    let options = &beside.settings.store;
+    let estimate = if old_bytes > 0 { old_bytes } else { block_bytes };
+    // A discard gives back as much as the new one takes, but the node must not be left with neither.
+    let margin = options.unwritten_bytes(estimate.saturating_mul(2));
+    let with_discard = beside.check_room("a reindex", margin);
+    if discard || with_discard.is_err() {
+        return with_discard;
     }
+    let needed = estimate.saturating_sub(beside.dir.length(&options.file)?) + margin;
     beside.check_room("a reindex", needed).map_err(|error| match error {
         StorageError::Refused(lack) => StorageError::Refused(format!(
             "{lack}, or add --discard, which deletes the old database first"
@@ -165,20 +172,25 @@ pub struct Compacted {
 pub fn compact(setup: &Setup) -> Result<Compacted> {
     let (dir, options) = (&setup.dir, &setup.settings.store);
     let bytes_before = dir.length(&options.file)?;
-    let mut store = Store::open(
-        dir,
-        options,
-        &setup.network.chain_id,
-        Arc::new(BlockReader::new(dir.clone())),
-    )?;
-    let view = store.reader().view()?;
-    let sizes = Table::ALL
-        .into_iter()
-        .map(|table| Ok(view.size(table)?.stored_bytes))
-        .collect::<Result<Vec<_>>>()?;
-    drop(view);
-    // Moving pages down takes no room. Packing writes them all again before the old ones are free.
-    let stored_bytes = sizes.into_iter().sum::<u64>().min(PACKED_BYTES);
+    let (chain_id, blocks) = (&setup.network.chain_id, Arc::new(BlockReader::new(dir.clone())));
+    let (mut stored_bytes, mut page_bytes) = (0, 0);
+    {
+        let reader = Reader::inspect(dir, options, chain_id, false)?;
+        let view = reader.view()?;
+        for table in Table::ALL {
+            let size = view.size(table)?;
+            (stored_bytes, page_bytes) =
+                (stored_bytes + size.stored_bytes, page_bytes + size.disk_bytes);
+        }
+    }
+    // Moving pages down takes only the room that the holes in the file were spared. Packing writes
+    // them all again before the old ones are free.
+    let holes = dir.open(&options.file, Mode::Read)?.hole_bytes(page_bytes + page_bytes / 2)?;
+    let mut unreserved = setup.clone();
+    unreserved.settings.min_free_bytes = 0;
+    unreserved.check_room("compacting", holes + COMMIT_BYTES)?;
+    let (mut store, stored_bytes) =
+        (Store::open(dir, options, chain_id, blocks)?, stored_bytes.min(PACKED_BYTES));
     let packed = store.compact(false).and_then(|()| {
         let fits = setup.database_free_bytes()? >= stored_bytes + stored_bytes / 2 + (1 << 20);
         if fits { store.compact(true).map(|()| true) } else { Ok(false) }

@@ -66,14 +66,19 @@ impl Options {
     }
 
     /// What may be written at `place` with the reserve left free. On the database's disk, the pages
-    /// that redb has yet to write are taken off too: up to half of its cache, and all inside its file.
+    /// that redb has yet to write are taken off too.
     pub fn spare_bytes(&self, dir: &Dir, place: &Path, reserve_bytes: u64) -> Result<u64> {
-        let (space, buffer_bytes) = (dir.space(place)?, self.page_cache_bytes() as u64 / 2);
+        let space = dir.space(place)?;
         let unwritten = match place == self.file || space.device == dir.space(&self.file)?.device {
-            true => buffer_bytes.min(dir.length(&self.file)?) + SLACK_BYTES,
+            true => self.unwritten_bytes(dir.length(&self.file)?),
             false => 0,
         };
         Ok(space.free_bytes.saturating_sub(reserve_bytes.saturating_add(unwritten)))
+    }
+
+    /// The most that redb has yet to write: up to half of its cache, and all inside its file.
+    pub fn unwritten_bytes(&self, file_bytes: u64) -> u64 {
+        file_bytes.min(self.page_cache_bytes() as u64 / 2) + SLACK_BYTES
     }
 
     /// A long step sweeps more pages than any cache holds, and the system's own is close behind this one.
@@ -113,6 +118,12 @@ impl Inspected {
 
     pub fn cursor(&self) -> Result<Cursor> {
         Ok(self.reader.view()?.metadata.cursor)
+    }
+
+    /// See [`BlockFiles::first_foreign`].
+    pub fn first_foreign(&self, files: &BlockFiles, segments: &[u32]) -> Result<Option<u32>> {
+        let view = self.reader.view()?;
+        files.first_foreign(segments, view.metadata.cursor.file, |id| Ok(view.find(id)?.is_some()))
     }
 
     /// Checks the segments before the cursor's.

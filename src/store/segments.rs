@@ -97,7 +97,7 @@ impl SegmentEnds {
                 length = segment.length()?;
                 headless = SegmentHeader::check(&segment, &files.chain_id)? == SegmentHeader::Lost;
             }
-            damaged.extend((length < end || headless).then_some((file, (length, headless))));
+            damaged.extend((length != end || headless).then_some((file, (length, headless))));
         }
         let mut older = Older::default();
         if damaged.is_empty() {
@@ -105,6 +105,7 @@ impl SegmentEnds {
         }
 
         // Blocks that were supplied again lie elsewhere by now, so the ends may have come down.
+        let ends = self.ends.clone();
         self.ends.retain(|file, _| !damaged.contains_key(file));
         self.changed = true;
         let mut lost = BTreeMap::<u32, u64>::new();
@@ -112,7 +113,8 @@ impl SegmentEnds {
             let Some(&(length, headless)) = damaged.get(&location.file) else { return Ok(()) };
             self.add(location.end());
             if location.end().offset > length
-                || (headless && !blocks.is_sound(&block, &location)?)
+                || ((headless || length > ends[&location.file])
+                    && !blocks.is_sound(&block, &location)?)
             {
                 blocks.unreadable().insert(block, location.file);
                 *lost.entry(location.file).or_default() += 1;
@@ -120,6 +122,10 @@ impl SegmentEnds {
             Ok(())
         })?;
         for (file, (length, headless)) in damaged {
+            if !lost.contains_key(&file) && length > ends[&file] {
+                // What follows the last indexed frame does no harm, and need not be read again.
+                self.ends.insert(file, length);
+            }
             let (path, end) = (files.dir.path(segment_name(file)), self.ends.get(&file));
             let problem = match end.filter(|_| lost.contains_key(&file)) {
                 None if headless && length >= SEGMENT_HEADER_BYTES => {
@@ -128,7 +134,7 @@ impl SegmentEnds {
                 }
                 None => continue,
                 Some(_) if length == 0 => "is missing or empty".into(),
-                Some(&end) if length < end => format!("has {length} bytes, and should have {end}"),
+                Some(&end) if length != end => format!("has {length} bytes, and should have {end}"),
                 Some(_) => "has lost its header and frames".into(),
             };
             older.problems.push(format!(

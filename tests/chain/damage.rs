@@ -136,15 +136,15 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
     let disk = SimDisk::new(image.clone());
     let reindex =
         || repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), false, &mut |_, _, _| ());
-    disk.machine().free_bytes = 16 << 20;
+    disk.machine().free_bytes = (18 << 20) + 2 * image.bytes(DATABASE).len() as u64;
     let refusal = reindex().unwrap_err().to_string();
-    assert!(refusal.contains("needs about 17 MiB") && refusal.contains("--discard"), "{refusal}");
+    assert!(refusal.contains("needs about") && refusal.contains("--discard"), "{refusal}");
     disk.machine().free_bytes = 1 << 20;
     let discarding =
         repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), true, &mut |_, _, _| ());
     assert!(discarding.is_err() && disk.image().bytes(DATABASE) == image.bytes(DATABASE));
     // Far below the reserve, which is there to leave room for this.
-    disk.machine().free_bytes = 20 << 20;
+    disk.machine().free_bytes = 22 << 20;
     assert_eq!(reindex().unwrap().tip, own[1]);
     assert_eq!(disk.image().bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
 }
@@ -178,19 +178,21 @@ fn a_write_of_deferred_json_that_fails_part_way_leaves_the_old_file_or_the_new()
         pool.obey(send(old.clone())).unwrap().unwrap();
         let at = rig.disk.machine().operations + later;
         rig.disk.machine().fault = Some(Fault { at, for_good: true, no_space: seed % 2 == 0 });
-        let written = pool.obey(send(new.clone())).is_ok_and(|verdict| verdict.is_ok());
+        // `None` if the node stopped without an answer.
+        let written = pool.obey(send(new.clone())).ok().map(|verdict| verdict.is_ok());
 
         let restarted =
             Rig::on(&forge, rig.disk.image().lose_power(seed), &rig::settings()).unwrap();
         let ids: Vec<_> =
             mempool(&restarted).report(Lookup::All).unwrap().iter().map(|item| item.id).collect();
         assert!(
-            ids == [old.id(), new.id()] || (ids == [old.id()] && !written),
+            (ids == [old.id(), new.id()] && written != Some(false))
+                || (ids == [old.id()] && written != Some(true)),
             "operation {later}: {ids:?}"
         );
-        found.insert((written, ids.len()));
+        found.insert(written);
     }
-    assert_eq!(found, [(false, 1), (true, 2)].into());
+    assert_eq!(found, [None, Some(false), Some(true)].into());
 }
 
 #[test]

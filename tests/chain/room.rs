@@ -112,13 +112,13 @@ fn a_full_disk_under_a_small_file_refuses_the_command_and_stops_nothing() {
 fn compact_packs_only_if_all_the_tables_fit_and_never_takes_more_room_than_there_is() {
     let mut forge = Forge::dev();
     let puts =
-        |byte| (0..3_000u32).map(|key| put(key.to_le_bytes(), [byte; 700])).collect::<Vec<_>>();
+        |byte| (0..6_000u32).map(|key| put(key.to_le_bytes(), [byte; 700])).collect::<Vec<_>>();
     let first = forge.child(forge.genesis, &puts(1));
     let blocks = [first, forge.child(first, &puts(2))];
     let mut rig = Rig::new(&forge, &settings());
     blocks.iter().for_each(|block| rig.import(&forge, &[*block]));
     let (setup, disk) = (rig.setup.clone(), rig.close().unwrap());
-    for (room, packed) in [(3 << 20, false), (30 << 20, true)] {
+    for (room, packed) in [(5 << 20, false), (60 << 20, true)] {
         let mut machine = disk.machine();
         let capacity = machine.image.used_bytes() + room;
         (machine.fills_up, machine.free_bytes, machine.syncs_only, machine.moments) =

@@ -6,7 +6,7 @@ use ting::repair::{self, Backup};
 use ting::store::{Table, segment_header};
 use ting::warning::Cause;
 
-use crate::forge::Forge;
+use crate::forge::{Forge, Recipe};
 use crate::image::{Image, Node};
 use crate::restarts::refused;
 use crate::rig::{self, Rig};
@@ -229,4 +229,38 @@ fn a_panic_in_our_own_callback_is_not_called_damage() {
         !error.needs_operator() && error.to_string().contains("a fault in ting itself"),
         "{error}"
     );
+}
+
+#[test]
+fn an_export_under_the_next_segments_name_is_read_as_a_peers_blocks_and_never_written() {
+    for is_full in [false, true] {
+        let mut forge = Forge::dev();
+        let (mut rig, known) = (Rig::new(&forge, &rig::settings()), forge.grow(forge.genesis, 3));
+        rig.import(&forge, &known);
+        let next = forge.child(known[2], &[]);
+        let ahead = forge.make(next, Recipe { gap_ms: 1 << 50, ..Recipe::default() });
+        let (mut image, path) = (rig.closed(), "/data/blocks/00000001.dat");
+        let export = forge.segment(&[known[2], next, ahead][usize::from(!is_full)..]);
+        image.put(path, &export);
+        let segment_bytes = if is_full {
+            image.bytes("/data/blocks/00000000.dat").len() as u64 + 1
+        } else {
+            1 << 20
+        };
+        let mut rig =
+            Rig::on(&forge, image, &Settings { segment_bytes, ..rig::settings() }).unwrap();
+        assert_eq!(rig.tip(), next);
+        let new = forge.child(next, &[]);
+        rig.import(&forge, &[new]);
+        assert!(rig.closed().bytes(path) == export);
+    }
+}
+
+#[test]
+fn an_older_segment_that_a_longer_one_was_copied_over_is_named() {
+    let mut forge = Forge::dev();
+    let (mut image, _) = node(&mut forge);
+    let longer = [image.bytes("/data/blocks/00000000.dat"), vec![0; 3_000]].concat();
+    image.put("/data/blocks/00000001.dat", &longer);
+    assert!(warning(&open(&forge, &image)).unwrap().contains("00000001.dat"));
 }

@@ -101,3 +101,26 @@ fn a_group_writable_volume_under_a_parent_that_cannot_be_read_serves_its_user_an
         .for_each(|command| _ = home.sh(&format!("{user} {command}")));
     home.sh_fails(&format!("ting --datadir {top}/volume mine 1"), "run this command as its owner");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn on_a_disk_that_is_really_full_compact_and_reindex_refuse_or_succeed_and_the_node_still_opens() {
+    let home = Home::empty();
+    let _mounts = Mounts(&home, "data");
+    home.sh("mkdir data; mount -t tmpfs -o size=200m tmpfs data; ting init");
+    home.configure(json!({ "rest_listen": null, "p2p_listen": null, "min_free_disk_mib": 0 }));
+    let node = home.start(&[]);
+    home.sh("for key in $(seq 30); do head -c 300000 /dev/urandom | ting kv put $((key % 9)) --value-file -; ting mine 1; done");
+    node.stop();
+    home.configure(json!({ "min_free_disk_mib": 512 }));
+    for command in ["reindex --discard", "compact"] {
+        let succeeds = |free_mib: &u64| {
+            home.sh(&format!("rm -f data/filler; cat /dev/zero > data/filler || truncate -s -{free_mib}M data/filler"));
+            let ran = home.run(&command.split(' ').collect::<Vec<_>>());
+            assert!(ran.code == Some(0) || ran.stderr.contains("needs about"), "{ran:?}");
+            assert_eq!(home.status()["height"], 30);
+            ran.code == Some(0)
+        };
+        assert!([0, 1, 2, 5, 10, 20, 40, 80].iter().find(|free_mib| succeeds(free_mib)) > Some(&0));
+    }
+}

@@ -79,3 +79,23 @@ fn the_tips_age_is_a_metric() {
     served.home.ok(&["mine", "1"]);
     assert!(of_genesis > 86_400.0 && served.metric("tip_age_seconds") < 3_600.0);
 }
+
+#[test]
+fn a_node_starts_beside_a_suspended_backup_that_began_while_it_was_stopped() {
+    let home = Home::dev();
+    let node = home.start(&[]);
+    home.sh("head -c 20000000 /dev/urandom | ting kv put a --value-file -; ting mine 1");
+    node.stop();
+    let mut backup =
+        home.command(&["backup", &home.scratch("copy")]).stdout(Stdio::null()).spawn().unwrap();
+    let copy = std::path::PathBuf::from(home.scratch("copy.partial/chain.redb"));
+    while !copy.metadata().is_ok_and(|found| found.len() > 0)
+        && backup.try_wait().unwrap().is_none()
+    {}
+    _ = kill_process(Pid::from_child(&backup), Signal::STOP);
+    let _node = home.start(&[]);
+    home.ok(&["mine", "1"]);
+    _ = kill_process(Pid::from_child(&backup), Signal::CONT);
+    assert!(backup.wait().unwrap().success());
+    home.sh("ting verify --datadir copy");
+}

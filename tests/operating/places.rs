@@ -126,3 +126,11 @@ fn each_remedy_for_a_low_disk_runs_below_the_reserve() {
         home.sh_fails(&format!("ting {command} copy"), "no room for the copy");
     }
 }
+
+#[test]
+fn a_backup_replaces_no_finished_one_and_takes_all_that_is_in_keys() {
+    let home = Home::dev();
+    home.sh("ting key new; mkdir data/keys/old; echo secret > data/keys/old/mine; ting backup copy.partial");
+    home.sh_fails("ting backup copy", "copy.partial");
+    home.sh("diff -r data/keys copy.partial/keys");
+}

@@ -40,6 +40,10 @@ fn a_tip_or_a_peer_far_ahead_of_the_clock_stops_the_mining_and_is_reported() {
         server.home.fails(&["mine", "1"], 1, &["clock"]);
         assert_eq!(status(&server.node)["height"], height);
     }
+    slow.home.ok(&["peers", "remove", &fast.address()]);
+    slow.await_status("peers", 0);
+    slow.home.fails(&["mine", "1"], 1, &["clock"]);
+    slow.home.ok(&["peers", "add", &fast.address()]);
     fast.home.ok(&["invalidate", "1"]);
     until("both follow one chain", || {
         [&fast, &slow].iter().all(|server| server.node.get("/readyz").status == 200)

@@ -74,6 +74,7 @@ impl Chain {
         let cursor = inspected.cursor()?;
         let (older, numbered) = (inspected.check_older(&files)?, files.list(Some(cursor.file))?);
         let mut tail = Tail::open(&files, &numbered.segments, cursor)?;
+        tail.foreign_from = inspected.first_foreign(&files, &numbered.segments)?;
         let mut store = inspected.open()?;
         replay::remove_leftovers(&dir)?;
 
@@ -135,8 +136,6 @@ impl Chain {
         let mut tail = Tail::open(&setup.block_files(), segments, store.metadata().cursor)?;
         let mut chain = Self::load(setup, store)?;
         chain.load_marks()?;
-        // A new database has no marks yet, which is no repair.
-        chain.recovery = Recovery::default();
         let mut step = |chain: &mut Self, tail: &Tail| {
             let (passed, total) = tail.progress();
             progress(passed, total);

@@ -19,9 +19,9 @@ impl Chain {
         let (mut early, mut released, mut last) = (Early::default(), VecDeque::new(), None);
         while let Some((frame, bytes)) = self.next_frame(tail, &mut released)? {
             self.setup.vm.check_stop()?;
-            // A frame found by searching may be no frame of ours, so it is trusted as a peer's block is.
+            // A frame that may be none of ours is trusted as a peer's block is.
             let is_trusted = |block: &CheckedBlock| {
-                !tail.has_searched() || check_clock(&block.header, self.setup.dir.time_ms()).is_ok()
+                !tail.is_in_doubt() || check_clock(&block.header, self.setup.dir.time_ms()).is_ok()
             };
             let Some(block) = CheckedBlock::decode(bytes).ok().filter(is_trusted) else {
                 self.recovery.passed_over_frames += 1;

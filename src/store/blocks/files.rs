@@ -9,7 +9,7 @@ use super::frame::{
 use super::scan::{Found, Scan};
 use crate::disk::{Dir, Mode};
 use crate::error::Result;
-use crate::protocol::{ChainId, HEADER_BYTES, Header, decode};
+use crate::protocol::{BlockId, ChainId, Domain, HEADER_BYTES, Header, decode, hash};
 
 /// A chain's block files, and what it takes to read them.
 #[derive(Clone)]
@@ -58,20 +58,46 @@ impl BlockFiles {
         Ok(numbered)
     }
 
-    /// The node begins a segment only for a frame that does not fit in the one before, and only
-    /// for a block that has no good frame yet.
-    fn is_copy(&self, file: u32, follows: bool, earlier: &[u32]) -> Result<bool> {
+    /// The block in a file's first frame, if that and the header are good.
+    fn first_block(&self, file: u32) -> Result<Option<Vec<u8>>> {
         let segment = self.dir.open(segment_name(file), Mode::Read)?;
         if SegmentHeader::read(&segment, &self.chain_id)? != SegmentHeader::Ours {
-            return Ok(false);
+            return Ok(None);
         }
-        let Some(Found::Frame { block: first, .. }) =
-            self.scan(file, SEGMENT_HEADER_BYTES)?.read_next()?
-        else {
-            return Ok(false);
-        };
+        Ok(match self.scan(file, SEGMENT_HEADER_BYTES)?.read_next()? {
+            Some(Found::Frame { block, .. }) => Some(block),
+            _ => None,
+        })
+    }
+
+    /// The node begins a segment only for a frame that does not fit in the one before.
+    fn is_roll_over(&self, file: u32, first: &[u8]) -> Result<bool> {
         let frame_bytes = first.len() as u64 + FRAME_OVERHEAD_BYTES;
-        if follows && self.dir.length(segment_name(file - 1))? + frame_bytes > self.segment_bytes {
+        Ok(self.dir.length(segment_name(file - 1))? + frame_bytes > self.segment_bytes)
+    }
+
+    /// The first of `segments` after the `indexed` one that this node cannot have begun. It may have
+    /// blocks that are nowhere else, so it is read, but neither trusted nor appended to.
+    pub fn first_foreign(
+        &self,
+        segments: &[u32],
+        indexed: u32,
+        is_stored: impl Fn(&BlockId) -> Result<bool>,
+    ) -> Result<Option<u32>> {
+        for &file in segments.iter().filter(|&&file| file > indexed) {
+            let Some(first) = self.first_block(file)? else { continue };
+            let id = BlockId(hash(Domain::Block, &first[..HEADER_BYTES]).0);
+            if !self.is_roll_over(file, &first)? || is_stored(&id)? {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a file begins with a block that already has a good frame.
+    fn is_copy(&self, file: u32, follows: bool, earlier: &[u32]) -> Result<bool> {
+        let Some(first) = self.first_block(file)? else { return Ok(false) };
+        if follows && self.is_roll_over(file, &first)? {
             return Ok(false);
         }
         if decode::<Header>("header", &first[..HEADER_BYTES]).is_ok_and(|header| header.height == 0)

@@ -59,6 +59,8 @@ impl fmt::Display for Mend {
 /// Reads every frame from a cursor to the end of the last segment. It writes only in `mend`.
 pub struct Tail {
     files: BlockFiles,
+    /// The first segment that another program may have put there.
+    pub foreign_from: Option<u32>,
     unread: VecDeque<Cursor>,
     scan: Option<(u32, Scan)>,
     last_file: u32,
@@ -101,6 +103,7 @@ impl Tail {
         let last_file = segments.last().copied().unwrap_or(cursor.file);
         Ok(Self {
             files: files.clone(),
+            foreign_from: None,
             unread,
             scan: None,
             last_file,
@@ -146,9 +149,11 @@ impl Tail {
         }
     }
 
-    /// Whether the last frame was found by searching past damage.
-    pub fn has_searched(&self) -> bool {
-        self.scan.as_ref().is_some_and(|(_, scan)| scan.has_searched())
+    /// Whether the last frame may be none of this node's: it was found by searching past damage,
+    /// or lies in a foreign file.
+    pub fn is_in_doubt(&self) -> bool {
+        let is_foreign = |file| self.foreign_from.is_some_and(|foreign| file >= foreign);
+        self.scan.as_ref().is_some_and(|(file, scan)| scan.has_searched() || is_foreign(*file))
     }
 
     /// The damage found so far.
@@ -164,6 +169,7 @@ impl Tail {
         while ahead.next_frame()?.is_some() {}
         ahead.mends.iter().try_for_each(|mend| mend.apply(&self.files))?;
         let BlockFiles { dir, chain_id, segment_bytes, .. } = ahead.files;
-        Ok((BlockWriter::resume(dir, chain_id, segment_bytes, self.last_file)?, ahead.mends))
+        let writer = BlockWriter::resume(dir, chain_id, segment_bytes, self.last_file)?;
+        Ok((if self.foreign_from.is_some() { writer.begin_next()? } else { writer }, ahead.mends))
     }
 }

@@ -66,8 +66,7 @@ impl BlockWriter {
             if !fits && self.end.offset > SEGMENT_HEADER_BYTES {
                 self.write(&mut unwritten)?;
                 self.segment.sync(Site::FullSegment)?;
-                self.set_aside(segment_name(self.end.file + 1))?;
-                self = Self::begin(self.dir, self.chain_id, self.segment_bytes, self.end.file + 1)?;
+                self = self.begin_next()?;
             }
             let location = Location { file: self.end.file, offset: self.end.offset, length };
             self.end = location.end();
@@ -80,6 +79,12 @@ impl BlockWriter {
         self.write(&mut unwritten)?;
         self.segment.sync(Site::Frames)?;
         Ok((self, locations.into_iter().map(SyncedFrame).collect()))
+    }
+
+    /// Call it once this segment is synced.
+    pub(super) fn begin_next(self) -> Result<Self> {
+        self.set_aside(segment_name(self.end.file + 1))?;
+        Self::begin(self.dir, self.chain_id, self.segment_bytes, self.end.file + 1)
     }
 
     /// Makes way for a segment, if a stray file has its name.
