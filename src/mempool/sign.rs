@@ -84,9 +84,16 @@ impl Mempool {
     pub(super) fn key_of(&self, sender: &PublicKey) -> Result<SigningKey, NotTaken> {
         let dir = &self.setup.dir;
         let names = list_keys(dir).map_err(impossible)?;
-        let mut keys = names.iter().filter_map(|name| load_key(dir, name).ok());
-        keys.find(|key| coin::public_key(key) == *sender)
-            .ok_or_else(|| impossible(format!("its key, {}, is not in keys/", CheckedKey(*sender))))
+        let mut failure = impossible(format!("its key, {}, is not in keys/", CheckedKey(*sender)));
+        for name in names {
+            match load_key(dir, &name) {
+                Ok(key) if coin::public_key(&key) == *sender => return Ok(key),
+                Ok(_) => {}
+                // It may be the one.
+                Err(unreadable) => failure = impossible(unreadable),
+            }
+        }
+        Err(failure)
     }
 
     /// The item's transaction, signed again with another nonce or fee.
