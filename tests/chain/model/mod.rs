@@ -324,7 +324,9 @@ impl Run {
             (self.model.clone(), self.model.clone(), &self.model.stored);
         let whole = |block| self.forge.lineage(block).all(|made| stored.contains(&made.key.id));
         least.reconsider(&self.forge, block, |block| {
-            stored.contains(&block) || self.seen.contains(&block)
+            // A refused header names its parent, which may never have been seen.
+            let is_parent = |seen: &BlockId| self.forge.blocks[seen].block.header.parent == block;
+            stored.contains(&block) || self.seen.contains(&block) || self.seen.iter().any(is_parent)
         });
         most.reconsider(&self.forge, block, whole);
         assert!(least.marks.is_subset(&marks) && marks.is_subset(&most.marks));
@@ -480,7 +482,7 @@ fn the_chain_agrees_with_a_naive_model() {
 
 #[test]
 fn seeds_that_once_failed() {
-    run_all([1301, 7423].into_iter());
+    run_all([1301, 1420, 7423].into_iter());
 }
 
 #[test]
