@@ -153,11 +153,14 @@ impl Watch {
                     .filter(|at| at.height == height);
                 Ok(here.take_while(|at| at.position <= position).last())
             }
-            (.., Stage::Failed) => bail!(
-                "transaction {} has failed, and is not paid: {}",
-                report.id,
-                report.reason.as_deref().unwrap_or_default()
-            ),
+            (.., Stage::Failed) => match occurrences(node, report.id, self.from)?.pop() {
+                Some(trapped) if trapped.receipt.status != 0 => Ok(Some(trapped)),
+                _ => bail!(
+                    "transaction {} has failed, and is not paid: {}",
+                    report.id,
+                    report.reason.as_deref().unwrap_or_default()
+                ),
+            },
             _ => Ok(None),
         }
     }
@@ -176,6 +179,7 @@ impl Watch {
             if let Some(report) = self.report.as_mut().filter(|report| report.height.is_none()) {
                 report.status =
                     if report.cancelling && id == last { Stage::Cancelled } else { Stage::Mined };
+                report.height = Some(mined.height);
             }
             self.id = id;
             return Ok(mined);

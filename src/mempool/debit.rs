@@ -31,9 +31,8 @@ impl Debit {
 
     /// Fails unless what is `left` after all of the key's transactions covers what this one adds.
     pub fn check_in_place_of(&self, old: &Self, left: u64) -> Result<(), Rejection> {
-        // What a transfer to oneself moves is not spent, and so is part of what is left.
-        let freed = old.needs() - u128::from(old.comes_back());
-        match self.needs().saturating_sub(freed) {
+        let spent = |debit: &Self| debit.needs() - u128::from(debit.comes_back());
+        match spent(self).saturating_sub(spent(old)) {
             needed if needed > u128::from(left) => {
                 Err(Rejection::LowBalance { balance: left, needed })
             }

@@ -7,7 +7,7 @@ use super::Mempool;
 use super::admit::Sender;
 use super::check::find_occurrence;
 use super::debit::Debit;
-use super::deferred::{Item, Mined, Outcome};
+use super::deferred::{Item, Mined, NonceUse};
 use super::pool::Rank;
 use crate::error::{Result, StorageError};
 use crate::programs::coin::{self, PublicKey};
@@ -152,11 +152,10 @@ impl Mempool {
                 let debit = Debit::of(self.coin, transaction);
                 // A signed transaction that trapped has spent no nonce, and may yet be mined.
                 let spent = debit.filter(|_| receipt.status == 0);
-                let outcome = if spent == debit { Outcome::Done } else { Outcome::Unpaid };
-                let mined = Mined { id, block: key, position, outcome };
+                let mined = Mined { id, block: key, position, cancelled: false };
                 let is_own = spent
                     .is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
-                    || self.occurs(mined);
+                    || self.occurs(mined, spent == debit);
                 let mut pool = self.pool.write();
                 if let Some(debit) = spent {
                     pool.remove_spent(&debit);
@@ -172,12 +171,10 @@ impl Mempool {
             // The index still tells what the block has. `offer` finds the nonces that are spent.
             for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
                 find_occurrence(view, id, key.height..=key.height, |place| {
-                    self.occurs(Mined {
-                        id,
-                        block: key,
-                        position: place.position,
-                        outcome: Outcome::Done,
-                    });
+                    self.occurs(
+                        Mined { id, block: key, position: place.position, cancelled: false },
+                        false,
+                    );
                     Ok(false)
                 })?;
             }
@@ -213,19 +210,27 @@ impl Mempool {
                 },
             );
         }
-        same.map(|(serial, cancelled)| {
-            self.settle(serial, Mined { outcome: Outcome::cancelled_if(cancelled), ..mined })
-        })
-        .is_some()
+        same.map(|(serial, cancelled)| self.settle(serial, Mined { cancelled, ..mined })).is_some()
     }
 
     /// Settles the first of the operator's transactions that needs only to occur. False if none does.
-    fn occurs(&mut self, mined: Mined) -> bool {
+    fn occurs(&mut self, mined: Mined, has_paid: bool) -> bool {
         let is_met = |item: &&Item| {
             item.by_nonce().is_none() && (item.offered || item.at_height <= mined.block.height)
         };
-        let first = self.deferred.with_id(mined.id, false).find(is_met).map(|item| item.serial);
-        first.map(|serial| self.settle(serial, mined)).is_some()
+        let Some(&Item { serial, debit, .. }) = self.deferred.with_id(mined.id, false).find(is_met)
+        else {
+            return false;
+        };
+        if debit.is_none() || has_paid {
+            self.settle(serial, mined);
+        } else {
+            // Its nonce is followed from here on, so that a later success shows.
+            self.deferred.update(serial, |item| item.nonce = NonceUse::Held);
+            let height = mined.block.height;
+            self.fail(serial, format!("it trapped at height {height}. Anyone can have it mined again until its nonce is spent"));
+        }
+        true
     }
 
     pub(super) fn settle(&mut self, serial: u64, mined: Mined) {

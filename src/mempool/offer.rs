@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Mempool;
 use super::check::find_success;
 use super::debit::Debit;
-use super::deferred::{Item, Mined, NonceUse, Obstacle, Outcome};
+use super::deferred::{Item, Mined, NonceUse, Obstacle};
 use super::pool::{Entry, Rank};
 use super::rejection::{NotTaken, Rejection, verdict};
 use super::report::Stage;
@@ -33,7 +33,7 @@ impl Mempool {
                 // They run in the order sent, so none passes one that finds no room.
                 _ if is_full => Err(Rejection::Full.into()),
                 NonceUse::Open => self.renumber(view, item.clone()),
-                NonceUse::Held | NonceUse::Ignored => self.put_in_pool(view, &item, None),
+                _ => self.put_in_pool(view, &item, None),
             };
             is_full = matches!(offered, Err(NotTaken::Rejected(Rejection::Full)));
             self.note_outcome(view, item.serial, offered)?;
@@ -174,10 +174,10 @@ impl Mempool {
             match find_success(view, id, usize::MAX).map(|found| found.ok().flatten()) {
                 Ok(None) => {}
                 Ok(Some(place)) => {
-                    let outcome = Outcome::cancelled_if(item.cancels && id == item.id);
+                    let cancelled = item.cancels && id == item.id;
                     self.settle(
                         item.serial,
-                        Mined { id, block: place.block, position: place.position, outcome },
+                        Mined { id, block: place.block, position: place.position, cancelled },
                     );
                     return Ok(());
                 }

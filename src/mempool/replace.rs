@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Mempool;
 use super::debit::Debit;
-use super::deferred::{Item, Outcome};
+use super::deferred::Item;
 use super::pool::Entry;
 use super::rejection::{NotTaken, Rejection, impossible};
 use super::report::Stage;
@@ -18,7 +18,7 @@ impl Mempool {
         let item = self.deferred.with_id(id, false).next_back().or(self.deferred.find(id));
         let item = item.ok_or(Rejection::NotOwn(id))?;
         match item.mined {
-            Some(mined) if mined.outcome == Outcome::Cancelled => {
+            Some(mined) if mined.cancelled => {
                 Err(impossible(format!("transaction {id} is cancelled already")))
             }
             Some(mined) => Err(impossible(format!(

@@ -4,7 +4,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::deferred::{DEFERRED_FILE, Item, Mined, Obstacle, Outcome};
+use super::deferred::{DEFERRED_FILE, Item, Obstacle};
 use crate::error::Result;
 use crate::protocol::{Hex, Limits, TxId, encode};
 use crate::query::Contents;
@@ -107,12 +107,7 @@ impl Mempool {
     /// With the reason for it, if there is one to give.
     pub(super) fn stage(&self, item: &Item) -> (Stage, Option<String>) {
         let (stage, reason) = match (item.mined, &item.failure, &item.obstacle) {
-            (Some(Mined { outcome: Outcome::Cancelled, .. }), ..) => {
-                return (Stage::Cancelled, None);
-            }
-            (Some(Mined { outcome: Outcome::Unpaid, .. }), ..) => {
-                (Stage::Failed, "it was mined, and trapped".into())
-            }
+            (Some(mined), ..) if mined.cancelled => return (Stage::Cancelled, None),
             (Some(_), ..) => {
                 return (
                     Stage::Mined,

@@ -140,7 +140,7 @@ impl Mempool {
                 let sent =
                     self.accept(view, Item { nonce: NonceUse::Ignored, ..item }, None, false)?;
                 let note = format!(
-                    "it is sent as asked, but would not be paid: {trap}. It shares its nonce with the key's next transaction"
+                    "it is sent as asked, but would not be paid as things are: {trap}. It shares its nonce with the key's next transaction"
                 );
                 Ok(Sent { notes: vec![note], ..sent })
             }

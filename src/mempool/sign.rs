@@ -133,8 +133,10 @@ impl Mempool {
         item.replace(self.sign_again(&item, &debit.sender, debit.nonce, debit.fee)?);
         let account = self.standing(view, &debit.sender, debit.nonce, 0)?.account;
         let entry = self.entry_of(view, &item, Some((debit, account)))?;
-        self.deferred
-            .store(Item { nonce: NonceUse::Held, limits: None, offered: true, ..item }, self.tip)?;
+        self.deferred.store(
+            Item { nonce: NonceUse::Renumbered, limits: None, offered: true, ..item },
+            self.tip,
+        )?;
         self.pool.write().insert(entry);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use ting::programs::coin::{self, REWARD, SigningKey, Terms};
-use ting::protocol::{Hash, Transaction, encode};
+use ting::protocol::{Block, Hash, Transaction, decode, encode};
 
 use crate::process::{Home, Running};
 use crate::server::{Server, balance, easy_network, joining, public_key, status, until};
@@ -129,6 +129,9 @@ fn bump_and_cancel_replace_a_payment_and_sending_it_again_points_to_them() {
     assert!(home.ok(&["tx", &first]).contains(&format!("It is paid: {bumped}")));
     assert!(home.ok(&["tx", second]).contains("is not paid"));
     home.fails(&["tx", "bump", &first, "--fee", "20"], 1, &["mined already"]);
+    let to_itself = id(&home, &["coin", "send", "default", "2_000_000_000"]);
+    home.ok(&["coin", "send", &shop, "2_000_000_000"]);
+    home.ok(&["tx", "bump", &to_itself, "--fee", "2"]);
 
     let shown = home.ok(&["tx", &bumped]);
     let from = public_key(&home);
@@ -327,8 +330,8 @@ fn waiting_fails_for_a_cancelled_payment_also_once_the_node_has_let_go_of_it() {
 }
 
 #[test]
-fn a_transfer_that_is_insisted_on_and_traps_is_shown_as_failed() {
-    let (home, _node, shop) = funded(&[]);
+fn a_transfer_that_is_insisted_on_and_traps_is_shown_as_failed_until_someone_has_it_paid() {
+    let (home, node, shop) = funded(&[]);
     let sent = id(
         &home,
         &[
@@ -342,8 +345,12 @@ fn a_transfer_that_is_insisted_on_and_traps_is_shown_as_failed() {
             "11",
         ],
     );
-    home.ok(&["mine", "1"]);
+    home.ok(&["mine", "9"]);
     assert_eq!(own_status(&home, &sent), "failed");
+    let block: Block = decode("block", &node.get("/v1/blocks/3/raw").body).unwrap();
+    node.post("/v1/transactions", &encode(&block.transactions[1])).ok();
+    home.ok(&["mine", "1"]);
+    assert_eq!((own_status(&home, &sent), balance(&home, &shop)), (json!("mined"), 9 * REWARD));
 }
 
 #[test]
@@ -355,4 +362,22 @@ fn payments_whose_coins_are_gone_are_all_stuck_and_the_advice_gets_rid_of_them()
     home.fails(&["tx", "cancel", &sent[0]], 1, &["`ting deferred drop`", "from the last"]);
     sent.iter().rev().for_each(|id| _ = home.ok(&["deferred", "drop", id]));
     assert_eq!(status(&node)["warnings"], json!([]));
+}
+
+#[test]
+fn a_restored_node_that_signs_an_oversized_call_with_another_nonce_finds_the_one_that_was_mined() {
+    let (home, node, shop) = funded(&["epoch_blocks=3", "limits.growth=20000"]);
+    let module = format!(
+        r#"(module (memory 1) (data (i32.const 0) "{}") (func (export "call")))"#,
+        "x".repeat(30_000)
+    );
+    let deploy = id(&home, &["deploy", &home.write("large.wat", module), "--fee", "500"]);
+    node.stop();
+    home.configure(json!({ "votes": { "growth": 40_000 } })).sh("ting mine 8; ting backup copy");
+    let node = home.start(&[]);
+    home.sh(&format!("ting coin send {shop} 7 --at-height 12; ting mine 2; ting export all.dat; ting export some.dat --to 11"));
+    assert_eq!(home.json(&["coin", "balance"])["nonce"], 2);
+    node.stop();
+    home.sh("rm -r data; mv copy data; ting import some.dat; ting tx list; ting import all.dat");
+    assert_eq!(own_status(&home, &deploy), "mined");
 }

@@ -58,7 +58,10 @@ pub enum NonceUse {
     /// The transaction fits in no block, and must not hold up its key. It is signed again, with the
     /// key's next nonce, once it does.
     Open,
-    /// The operator insists on a transaction that traps. It is mined once, as an unsigned one is.
+    /// As `Held`, after that.
+    Renumbered,
+    /// The operator insists on a transaction that traps. It is mined once, as an unsigned one is,
+    /// and has then failed.
     Ignored,
 }
 
@@ -75,23 +78,8 @@ pub struct Mined {
     pub id: TxId,
     pub block: BlockKey,
     pub position: u32,
-    pub outcome: Outcome,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Done,
     /// What was mined is the cancellation.
-    Cancelled,
-    /// It is signed, and trapped, so it paid nothing.
-    Unpaid,
-}
-
-impl Outcome {
-    pub fn cancelled_if(is_cancelled: bool) -> Self {
-        if is_cancelled { Self::Cancelled } else { Self::Done }
-    }
+    pub cancelled: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -106,7 +94,7 @@ impl Item {
     /// The debit of a transaction that is done with once its nonce is spent. Any other is done
     /// with once it occurs.
     pub fn by_nonce(&self) -> Option<Debit> {
-        self.debit.filter(|_| self.nonce.is_held())
+        self.debit.filter(|_| matches!(self.nonce, NonceUse::Held | NonceUse::Renumbered))
     }
 
     /// Whether it keeps later transactions of its key from taking its nonce.

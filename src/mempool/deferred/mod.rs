@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use file::Change;
 pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file};
-pub(super) use item::{Item, Mined, NonceUse, Obstacle, Outcome};
+pub(super) use item::{Item, Mined, NonceUse, Obstacle};
 
 use super::debit::Debit;
 use super::rejection::{NotTaken, Rejection};
@@ -85,9 +85,11 @@ impl Index {
         if let Some(mined) = item.mined {
             return toggle(&mut self.by_height, (mined.block.height, serial), is_in);
         }
+        let is_open = item.nonce == NonceUse::Open
+            || (item.nonce == NonceUse::Renumbered && item.failure.is_some());
         toggle(&mut self.unmined, serial, is_in);
         count(&mut self.unmined_bytes);
-        if let Some(debit) = item.debit.filter(|_| item.nonce == NonceUse::Open) {
+        if let Some(debit) = item.debit.filter(|_| is_open) {
             toggle(&mut self.open, (debit.sender, serial), is_in);
         }
         if let Some(debit) = item.by_nonce() {
@@ -156,7 +158,7 @@ impl Deferred {
         waiting.or_else(|| self.with_id(id, false).chain(self.with_id(id, true)).next_back())
     }
 
-    /// A sender's items that wait to be signed again.
+    /// A sender's items that wait to be signed again, or were and have lost that nonce.
     pub fn open_of(&self, sender: &PublicKey) -> impl Iterator<Item = &Item> + use<'_> {
         self.index
             .open
