@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::Context;
-use super::connection::{Connection, Holder, holder};
+use super::connection::{Connection, Holder, catch_signals, holder};
 use super::maintain::shell_word;
 use super::progress::Progress;
 use crate::api::{Hold, Request};
@@ -19,6 +19,8 @@ use crate::store::{DATABASE_FILE, Reader, Store};
 
 /// How often a backup asks the node to hold its commits, for what it wrote during the last try.
 const TRIES: usize = 20;
+/// How often a stopped node is copied without its lock, before other commands have to wait.
+const UNLOCKED_TRIES: usize = 3;
 
 pub fn backup(context: &Context, target: &Path) -> Result<()> {
     let home = context.home()?;
@@ -29,19 +31,22 @@ pub fn backup(context: &Context, target: &Path) -> Result<()> {
     home.check_output(target)?;
     let (setup, copy, mut progress) = (home.setup(&context.stop), Dir::os(target), Progress::new());
     let mut show = |doing, done, total| progress.show(doing, done, total);
+    catch_signals(&context.stop)?;
+    // What recovery does to a read-only directory lasts only while that stays open.
+    let mut unlocked_tries = if context.is_read_only { 0 } else { UNLOCKED_TRIES };
     let bytes = loop {
-        // A directory that nothing runs in is only recovered here, unless that cannot be written down.
-        let opening = context.apart();
-        let through_node = opening.connect(&home, |node| match node {
-            Connection::Local(_) if !context.is_read_only => Ok(None),
-            node => copy_running(node, &home.setup(&opening.stop), &copy, &mut show).map(Some),
+        let mut copied = context.apart().connect(&home, |node| match node {
+            Connection::Local(_) if unlocked_tries > 0 => Ok(None),
+            node => copy_open(node, &setup, &copy, &mut show).map(Some),
         })?;
-        if let Some(bytes) = through_node.map_or_else(
-            || copy_stopped(context, &setup, &copy, &mut show),
-            |bytes| Ok(Some(bytes)),
-        )? {
-            break bytes;
+        if copied.is_none() {
+            copied = copy_stopped(context, &setup, &copy, &mut show)?;
         }
+        match copied {
+            Some(bytes) => break bytes,
+            None => log::info!("the directory was opened meanwhile, so the copy begins again"),
+        }
+        unlocked_tries -= 1;
     };
     drop(progress);
     context.output.report(&json!({ "dir": target.to_string_lossy(), "bytes": bytes }), |_| {
@@ -53,7 +58,7 @@ pub fn backup(context: &Context, target: &Path) -> Result<()> {
     })
 }
 
-fn copy_running(
+fn copy_open(
     node: &mut Connection,
     setup: &Setup,
     copy: &Dir,
@@ -98,8 +103,9 @@ fn copy_stopped(
     }
 }
 
-/// When the database was last written, if it is closed. Every opening writes to it.
-fn closed_at(dir: &Dir) -> Result<Option<SystemTime>> {
+/// When the database was last written, and its length, if it is closed. Every opening writes to it.
+fn closed_at(dir: &Dir) -> Result<Option<(SystemTime, u64)>> {
     let is_closed = Store::closed_cleanly(dir, DATABASE_FILE.as_ref())?;
-    Ok(Some(dir.path(DATABASE_FILE).metadata()?.modified()?).filter(|_| is_closed))
+    let found = dir.path(DATABASE_FILE).metadata()?;
+    Ok(Some((found.modified()?, found.len())).filter(|_| is_closed))
 }

@@ -100,7 +100,7 @@ pub fn is_read_only(dir: &Dir) -> bool {
 }
 
 /// From here on a signal ends the work cleanly, instead of the process at once.
-fn catch_signals(stop: &Stop) -> Result<()> {
+pub(super) fn catch_signals(stop: &Stop) -> Result<()> {
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         // Once the stop is under way or over, a signal has its usual effect. That is only a crash.
         signal_hook::flag::register_conditional_default(signal, stop.flag.clone())?;
@@ -110,11 +110,12 @@ fn catch_signals(stop: &Stop) -> Result<()> {
 }
 
 impl Context {
-    /// The same with a stop of its own, since closing a node uses one up.
+    /// The same with a stop of its own, since closing a node uses one up. No signal sets it.
     pub(super) fn apart(&self) -> Self {
         Self {
             dir: self.dir.clone(),
             stop: Default::default(),
+            takes_signals: false,
             pipes_read: Default::default(),
             ..*self
         }
@@ -148,7 +149,9 @@ impl Context {
             Holder::Us(lock) => lock,
         };
         check_memory(&home.config)?;
-        catch_signals(&self.stop)?;
+        if self.takes_signals {
+            catch_signals(&self.stop)?;
+        }
         let mut home = home.clone();
         home.open_durability_log(&lock)?;
         let node = Node::start(&home, lock, Purpose::Command(opening), self.stop.clone())?;

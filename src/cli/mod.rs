@@ -50,6 +50,8 @@ struct Context {
     is_read_only: bool,
     output: Output,
     stop: Arc<Stop>,
+    /// Whether a signal is to set `stop`, once a directory is opened.
+    takes_signals: bool,
     /// By device and inode.
     pipes_read: Mutex<BTreeSet<(u64, u64)>>,
 }
@@ -134,6 +136,7 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
         is_read_only,
         output: Output { json, to_stderr: false },
         stop: Arc::default(),
+        takes_signals: true,
         pipes_read: Mutex::default(),
     };
     match command {

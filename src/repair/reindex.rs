@@ -62,7 +62,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
         )));
     }
     let resumed = dir.length(new_file)?;
-    check_room(&beside, dir.length(database)?, block_bytes, discard)?;
+    check_room(setup, &beside, block_bytes, discard)?;
 
     let file = read_marks(dir)?;
     if let (Err(problem), None) = (&file, &old) {
@@ -126,22 +126,42 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     Ok(Reindexed { height: tip.height, tip: tip.id, state_root, previous_tip, recovery })
 }
 
-/// A new database is about as large as the old one. Without that, the block files are the best guess.
-fn check_room(beside: &Setup, old_bytes: u64, block_bytes: u64, discard: bool) -> Result<()> {
-    let options = &beside.settings.store;
-    let estimate = if old_bytes > 0 { old_bytes } else { block_bytes };
-    // A discard gives back as much as the new one takes, but the node must not be left with neither.
+/// Refuses a reindex that would not fit. With `discard` that would leave no database at all.
+fn check_room(setup: &Setup, beside: &Setup, block_bytes: u64, discard: bool) -> Result<()> {
+    let (dir, options) = (&setup.dir, &setup.settings.store);
+    // The pages of a new one are not packed. With no old one to go by, the blocks are the best guess.
+    let by_old = table_bytes(setup).ok().map(|(stored_bytes, _)| stored_bytes * 5 / 2);
+    let estimate = by_old.unwrap_or(block_bytes);
     let margin = options.unwritten_bytes(estimate.saturating_mul(2));
-    let with_discard = beside.check_room("a reindex", margin);
-    if discard || with_discard.is_err() {
+    let old_bytes = match dir.length(&options.file)? {
+        0 => 0,
+        length => length - dir.open(&options.file, Mode::Read)?.hole_bytes(length)?,
+    };
+    // An old one that cannot be read is no loss, however far the new one gets.
+    let with_discard =
+        beside.check_room("a reindex", by_old.unwrap_or(0).saturating_sub(old_bytes) + margin);
+    if discard {
         return with_discard;
     }
-    let needed = estimate.saturating_sub(beside.dir.length(&options.file)?) + margin;
+    let needed = estimate.saturating_sub(dir.length(&beside.settings.store.file)?) + margin;
     beside.check_room("a reindex", needed).map_err(|error| match error {
-        StorageError::Refused(lack) => StorageError::Refused(format!(
-            "{lack}, or add --discard, which deletes the old database first"
-        )),
+        StorageError::Refused(lack) if old_bytes > 0 && with_discard.is_ok() => {
+            StorageError::Refused(format!(
+                "{lack}, or add --discard, which deletes the old database first"
+            ))
+        }
         error => error,
+    })
+}
+
+/// Of all keys and values, and of the pages that have them.
+fn table_bytes(setup: &Setup) -> Result<(u64, u64)> {
+    let reader =
+        Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false)?;
+    let view = reader.view()?;
+    Table::ALL.into_iter().try_fold((0, 0), |(stored_bytes, page_bytes), table| {
+        let size = view.size(table)?;
+        Ok((stored_bytes + size.stored_bytes, page_bytes + size.disk_bytes))
     })
 }
 
@@ -173,16 +193,8 @@ pub fn compact(setup: &Setup) -> Result<Compacted> {
     let (dir, options) = (&setup.dir, &setup.settings.store);
     let bytes_before = dir.length(&options.file)?;
     let (chain_id, blocks) = (&setup.network.chain_id, Arc::new(BlockReader::new(dir.clone())));
-    let (mut stored_bytes, mut page_bytes) = (0, 0);
-    {
-        let reader = Reader::inspect(dir, options, chain_id, false)?;
-        let view = reader.view()?;
-        for table in Table::ALL {
-            let size = view.size(table)?;
-            (stored_bytes, page_bytes) =
-                (stored_bytes + size.stored_bytes, page_bytes + size.disk_bytes);
-        }
-    }
+    let (stored_bytes, page_bytes) = table_bytes(setup)?;
+
     // Moving pages down takes only the room that the holes in the file were spared. Packing writes
     // them all again before the old ones are free.
     let holes = dir.open(&options.file, Mode::Read)?.hole_bytes(page_bytes + page_bytes / 2)?;

@@ -130,13 +130,15 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
     let mut forge = Forge::dev();
     let (mut rig, own) = node(&mut forge, 3, 0);
     rig.invalidate(own[2]);
+    let stored_bytes: u64 =
+        Table::ALL.map(|table| rig.view().size(table).unwrap().stored_bytes).iter().sum();
     let mut image = rig.closed();
     image.delete("/data/marks.json");
     image.edit(FIRST_SEGMENT, |bytes| bytes.extend([0; 9]));
     let disk = SimDisk::new(image.clone());
     let reindex =
         || repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), false, &mut |_, _, _| ());
-    disk.machine().free_bytes = (18 << 20) + 2 * image.bytes(DATABASE).len() as u64;
+    disk.machine().free_bytes = (18 << 20) + 6 * stored_bytes;
     let refusal = reindex().unwrap_err().to_string();
     assert!(refusal.contains("needs about") && refusal.contains("--discard"), "{refusal}");
     disk.machine().free_bytes = 1 << 20;

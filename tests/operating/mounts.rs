@@ -113,7 +113,7 @@ fn on_a_disk_that_is_really_full_compact_and_reindex_refuse_or_succeed_and_the_n
     home.sh("for key in $(seq 30); do head -c 300000 /dev/urandom | ting kv put $((key % 9)) --value-file -; ting mine 1; done");
     node.stop();
     home.configure(json!({ "min_free_disk_mib": 512 }));
-    for command in ["reindex --discard", "compact"] {
+    for command in ["reindex --discard", "compact", "reindex --discard"] {
         let succeeds = |free_mib: &u64| {
             home.sh(&format!("rm -f data/filler; cat /dev/zero > data/filler || truncate -s -{free_mib}M data/filler"));
             let ran = home.run(&command.split(' ').collect::<Vec<_>>());

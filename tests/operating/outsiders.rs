@@ -86,13 +86,20 @@ fn a_node_starts_beside_a_suspended_backup_that_began_while_it_was_stopped() {
     let node = home.start(&[]);
     home.sh("head -c 20000000 /dev/urandom | ting kv put a --value-file -; ting mine 1");
     node.stop();
-    let mut backup =
-        home.command(&["backup", &home.scratch("copy")]).stdout(Stdio::null()).spawn().unwrap();
     let copy = std::path::PathBuf::from(home.scratch("copy.partial/chain.redb"));
-    while !copy.metadata().is_ok_and(|found| found.len() > 0)
-        && backup.try_wait().unwrap().is_none()
-    {}
-    _ = kill_process(Pid::from_child(&backup), Signal::STOP);
+    let signalled = |signal| {
+        let mut backup =
+            home.command(&["backup", &home.scratch("copy")]).stdout(Stdio::null()).spawn().unwrap();
+        while !copy.metadata().is_ok_and(|found| found.len() > 0)
+            && backup.try_wait().unwrap().is_none()
+        {}
+        _ = kill_process(Pid::from_child(&backup), signal);
+        backup
+    };
+    signalled(Signal::TERM).wait().unwrap();
+    home.sh("test ! -e copy.partial; rm -rf copy");
+    let mut backup = signalled(Signal::STOP);
+
     let _node = home.start(&[]);
     home.ok(&["mine", "1"]);
     _ = kill_process(Pid::from_child(&backup), Signal::CONT);
