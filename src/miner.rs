@@ -25,9 +25,18 @@ pub struct Miner {
 
 /// Why a node with this configuration may not mine, if it may not.
 pub fn objection(config: &Config, genesis: &Genesis) -> Option<String> {
-    (config.reward_to.is_none() && genesis.name != DEV_NETWORK).then(|| {
-        "mining on this network needs a key to reward: set reward_to in config.json to the public key that `ting key new` prints".into()
-    })
+    let problem = match config.reward_to {
+        None if genesis.name != DEV_NETWORK => {
+            "mining on this network needs a key to reward".into()
+        }
+        Some(key) if !key.can_have_an_owner() => {
+            format!("{key} is no public key, so nobody could spend its rewards, or anybody could")
+        }
+        _ => return None,
+    };
+    Some(format!(
+        "{problem}: set reward_to in config.json to the public key that `ting key new` prints"
+    ))
 }
 
 impl Miner {

@@ -51,11 +51,6 @@ pub fn list_keys(dir: &Dir) -> crate::error::Result<Vec<String>> {
 /// Why coins that are mined for this key may be lost. A key that was never here is no such reason:
 /// it may be kept offline.
 pub fn reward_warning(dir: &Dir, genesis: &Genesis, reward_to: CheckedKey) -> Option<String> {
-    if !reward_to.can_have_an_owner() {
-        return Some(format!(
-            "reward_to is {reward_to}, which is no public key: nobody can spend its rewards, or anybody can"
-        ));
-    }
     // `ting init` makes a key on every network but this one, and making a key leaves the lock file.
     let had_keys = genesis.name != DEV_NETWORK || dir.exists(KEYS_LOCK_FILE).unwrap_or(false);
     (had_keys && list_keys(dir).unwrap_or_default().is_empty()).then(|| {

@@ -23,6 +23,7 @@ mod deep;
 mod flips;
 mod forcing;
 mod format;
+mod hangs;
 mod invalid;
 mod model;
 mod restarts;

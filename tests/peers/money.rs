@@ -67,9 +67,13 @@ fn paid_transactions_are_relayed_and_their_fees_go_to_the_miner_and_unpaid_ones_
 #[test]
 fn a_production_node_without_a_key_to_reward_refuses_to_mine() {
     let home = easy_network(&[]);
-    home.configure(json!({ "reward_to": null }));
-    home.fails(&["mine", "1"], 1, &["reward_to"]);
-    home.fails(&["run", "--mine"], 1, &["reward_to"]);
+    let no_point = format!("02{}", "00".repeat(31));
+    for key in [json!(null), json!("00".repeat(32)), json!(no_point)] {
+        home.configure(json!({ "reward_to": key }));
+        home.fails(&["mine", "1"], 1, &["reward_to"]);
+        home.fails(&["run", "--mine"], 1, &["reward_to"]);
+        assert_eq!(home.status()["height"], 0);
+    }
 }
 
 #[test]

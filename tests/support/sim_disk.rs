@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -54,6 +54,8 @@ pub struct Machine {
     pub keeps_cache: bool,
     pub synced: BTreeSet<Site>,
     pub open_files: usize,
+    /// The next sync of a file waits here twice: to say that it hangs, and to be let go.
+    pub hang: Option<Arc<Barrier>>,
     /// Each locked file, with how many share the lock; 0 if it is exclusive.
     locked: BTreeMap<usize, usize>,
 }
@@ -277,6 +279,11 @@ impl disk::File for SimFile {
     }
 
     fn sync(&self, site: Site) -> io::Result<()> {
+        let hang = self.disk.machine().hang.take();
+        if let Some(barrier) = hang {
+            barrier.wait();
+            barrier.wait();
+        }
         let failed = |_: &io::Error| {
             let mut machine = self.disk.machine();
             let rng = &mut Rng::with_seed(machine.operations ^ machine.seed << 32);
