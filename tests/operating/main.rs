@@ -12,6 +12,7 @@ mod process;
 mod crowd;
 mod feed;
 mod files;
+mod filesystems;
 mod gate;
 mod history;
 mod library;

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::process::{Home, Ran};
 
 /// Unmounts its places, which are in a scratch directory, when it is dropped.
-struct Mounts<'a>(&'a Home, &'a str);
+pub struct Mounts<'a>(pub &'a Home, pub &'a str);
 
 impl Drop for Mounts<'_> {
     fn drop(&mut self) {
