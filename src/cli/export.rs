@@ -29,7 +29,10 @@ pub fn export(context: &Context, path: &Path, heights: &Heights) -> Result<()> {
         check_replaceable(&home, path)?;
     }
     let (from, to, bytes) = context.connect(&home, |node| {
-        let tip = node.read::<Status>(Public::Status)?.height;
+        let Status { height: tip, best_header_height: best, .. } = node.read(Public::Status)?;
+        if heights.to.is_none() && best > tip {
+            log::warn!("the export ends at height {tip}: the node has yet to connect up to {best}");
+        }
         let (from, to) = (heights.from.unwrap_or(0), heights.to.unwrap_or(tip));
         ensure!(
             from <= to && to <= tip,

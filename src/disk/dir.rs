@@ -227,6 +227,15 @@ impl Dir {
         self.sync_parent(to, Site::Rename)
     }
 
+    /// Adds `end` to a file's name, as often as it takes to find a free one, which it returns.
+    pub fn set_aside(&self, name: &str, end: &str) -> Result<String> {
+        let mut free = format!("{name}{end}");
+        while self.exists(&free)? {
+            free += end;
+        }
+        self.rename(name, &free).map(|()| free)
+    }
+
     /// No rename can replace a file that is a mount. Its first page is copied last, so that a copy
     /// which a crash cut short is refused when it is read, and `from` is then still there.
     fn move_onto_mount(&self, from: &Path, to: &Path) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -28,8 +28,13 @@ impl Disk for OsDisk {
             .create(create)
             .truncate(create)
             .mode(if mode == Mode::CreatePrivate { 0o600 } else { 0o666 })
+            // Opening a pipe would wait for its other end. A file is the same either way.
+            .custom_flags(OFlags::NONBLOCK.bits() as i32)
             .open(path)?;
-        Ok(Arc::new(file))
+        match file.metadata()?.file_type().is_fifo() {
+            true => Err(io::Error::other("it is a pipe, and must be a file")),
+            false => Ok(Arc::new(file)),
+        }
     }
 
     fn exists(&self, path: &Path) -> io::Result<bool> {

@@ -106,7 +106,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     let store = chain.into_store();
     let (tip, state_root) = (store.metadata().tip, store.metadata().state_root);
     let old_tip = old.map(|(old, _)| old.tip);
-    let left_out = old_tip.filter(|_| recovery.passed_over_frames > 0 && !discard);
+    let left_out = old_tip.filter(|_| !discard);
     let left_out = left_out
         .map(|old| store.reader().view()?.stored(&old))
         .transpose()?

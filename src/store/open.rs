@@ -1,5 +1,6 @@
 //! Creating, opening and closing a database.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -120,10 +121,10 @@ impl Inspected {
         Ok(self.reader.view()?.metadata.cursor)
     }
 
-    /// See [`BlockFiles::first_foreign`].
-    pub fn first_foreign(&self, files: &BlockFiles, segments: &[u32]) -> Result<Option<u32>> {
+    /// See [`BlockFiles::foreign`].
+    pub fn foreign(&self, files: &BlockFiles, segments: &[u32]) -> Result<BTreeSet<u32>> {
         let view = self.reader.view()?;
-        files.first_foreign(segments, view.metadata.cursor.file, |id| Ok(view.find(id)?.is_some()))
+        files.foreign(segments, view.metadata.cursor.file, |id| Ok(view.find(id)?.is_some()))
     }
 
     /// Checks the segments before the cursor's.

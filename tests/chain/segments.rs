@@ -147,6 +147,9 @@ fn block_files_that_end_before_the_cursor_are_mended_as_the_message_says() {
         let mut image = whole.clone();
         gone.iter().for_each(|file| image.delete(file));
         refused(&forge, &image, "`ting reindex --discard`");
+        assert!(
+            reindex(&forge, &image, false).is_err_and(|why| why.to_string().contains("--discard"))
+        );
         let mut rig = open(&forge, &reindex(&forge, &image, true).unwrap());
         rig.offer(&forge, &blocks, Source::Imported).unwrap();
         rig.rest().unwrap();
@@ -263,4 +266,46 @@ fn an_older_segment_that_a_longer_one_was_copied_over_is_named() {
     let longer = [image.bytes("/data/blocks/00000000.dat"), vec![0; 3_000]].concat();
     image.put("/data/blocks/00000001.dat", &longer);
     assert!(warning(&open(&forge, &image)).unwrap().contains("00000001.dat"));
+}
+
+#[test]
+fn a_reindex_trusts_and_writes_a_foreign_file_no_more_than_a_start_does() {
+    let mut forge = Forge::dev();
+    let (mut rig, first) = (Rig::new(&forge, &settings()), forge.child(forge.genesis, &[]));
+    let known = [first, forge.child(first, &[])];
+    rig.import(&forge, &[first]);
+    let ahead = forge.make(known[1], Recipe { gap_ms: 1 << 50, ..Recipe::default() });
+    let new = forge.child(known[1], &[]);
+    // Its copying was cut short.
+    let export = [forge.segment(&[known[1], ahead]), vec![9; 50]].concat();
+    let closed = rig.closed();
+    for (number, is_started, is_lost) in
+        [(1, false, false), (1, true, false), (1, true, true), (77, false, true)]
+    {
+        let (mut image, path) = (closed.clone(), format!("/data/blocks/{number:08}.dat"));
+        image.put(&path, &export);
+        if is_started {
+            let again = open(&forge, &open(&forge, &image).closed());
+            assert_eq!(again.tip(), known[1]);
+            image = again.closed();
+        }
+        if is_lost {
+            image.delete(DATABASE);
+        }
+        let mut rig = open(&forge, &reindex(&forge, &image, false).unwrap());
+        assert_eq!(rig.tip(), known[1]);
+        rig.import(&forge, &[new]);
+        assert!(rig.closed().bytes(&path) == export);
+    }
+}
+
+#[test]
+fn a_segment_that_begins_with_a_block_that_a_foreign_file_also_has_is_not_taken_for_a_copy() {
+    let mut forge = Forge::dev();
+    let (rig, blocks) = (Rig::new(&forge, &rig::settings()), forge.grow(forge.genesis, 3));
+    let mut image = rig.closed();
+    image.put("/data/blocks/00000001.dat", &forge.segment(&blocks[..1]));
+    image.put("/data/blocks/00000002.dat", &forge.segment(&blocks));
+    image.delete(DATABASE);
+    assert_eq!(open(&forge, &reindex(&forge, &image, false).unwrap()).tip(), blocks[2]);
 }

@@ -134,3 +134,12 @@ fn a_backup_replaces_no_finished_one_and_takes_all_that_is_in_keys() {
     home.sh_fails("ting backup copy", "copy.partial");
     home.sh("diff -r data/keys copy.partial/keys");
 }
+
+#[test]
+fn a_pipe_under_the_name_of_one_of_the_nodes_files_is_named() {
+    for name in ["blocks/00000001.dat", "marks.json"] {
+        let home = Home::dev();
+        home.sh(&format!("rm -f data/{name}; mkfifo data/{name}"));
+        home.sh_fails("timeout -s KILL 20 ting mine 1", &format!("{name}: it is a pipe"));
+    }
+}

@@ -17,7 +17,7 @@ use super::{Chain, Setup, pace};
 use crate::disk::Site;
 use crate::error::{Result, StorageError};
 use crate::store::{
-    BlockReader, BlockWriter, Inspected, Mend, Reason, Store, Tail, describe_stray,
+    BlockReader, BlockWriter, Inspected, Mend, Reason, Store, Tail, describe_stray, segment_name,
 };
 
 /// Opening connects for this long, which is more than a crash can leave to do again. A longer
@@ -74,7 +74,7 @@ impl Chain {
         let cursor = inspected.cursor()?;
         let (older, numbered) = (inspected.check_older(&files)?, files.list(Some(cursor.file))?);
         let mut tail = Tail::open(&files, &numbered.segments, cursor)?;
-        tail.foreign_from = inspected.first_foreign(&files, &numbered.segments)?;
+        tail.foreign = inspected.foreign(&files, &numbered.segments)?;
         let mut store = inspected.open()?;
         replay::remove_leftovers(&dir)?;
 
@@ -90,7 +90,7 @@ impl Chain {
                     recovery.truncated_bytes += bytes;
                     "truncated"
                 }
-                Mend::Skip { .. } => "skipped, since good frames follow",
+                Mend::Skip { .. } => "skipped",
             };
             recovery.repair(format!("{mend}: {outcome}"));
         }
@@ -116,7 +116,7 @@ impl Chain {
     }
 
     /// Builds the database that `setup` names from these segments, or carries on with one begun
-    /// before. It writes to no block file. `progress` gets the bytes of them passed, and in all.
+    /// before. It changes no block file. `progress` gets the bytes of them passed, and in all.
     pub fn rebuild(
         setup: Setup,
         segments: &[u32],
@@ -133,7 +133,14 @@ impl Chain {
             &chain_id,
             Arc::new(BlockReader::new(dir.clone())),
         )?;
-        let mut tail = Tail::open(&setup.block_files(), segments, store.metadata().cursor)?;
+        let files = setup.block_files();
+        let mut tail = Tail::open(&files, segments, store.metadata().cursor)?;
+        tail.foreign = files.breaks(segments)?;
+        for name in tail.foreign.iter().map(|file| segment_name(*file)) {
+            log::warn!(
+                "{name} does not continue the file before it, so it is read as a peer's blocks are"
+            );
+        }
         let mut chain = Self::load(setup, store)?;
         chain.load_marks()?;
         let mut step = |chain: &mut Self, tail: &Tail| {
@@ -146,6 +153,10 @@ impl Chain {
         while step(&mut chain, &tail)? {}
         tail.damage().iter().for_each(|damage| chain.recovery.repair(format!("{damage}: skipped")));
         chain.force(Reason::Shutdown)?;
+        // The next start would take the cursor's file for its own, and append to it.
+        if segments.last().is_some_and(|last| tail.foreign.contains(last)) {
+            tail.writer()?;
+        }
         Ok(chain)
     }
 

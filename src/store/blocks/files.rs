@@ -1,5 +1,6 @@
 //! Telling the node's segments from other files that are named as they are.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -51,8 +52,10 @@ impl BlockFiles {
         for file in segment_numbers(&self.dir)? {
             let follows = file.checked_sub(1).as_ref() == numbered.segments.last();
             let is_ours = file <= indexed.unwrap_or(0)
-                || ((follows || indexed.is_none())
-                    && !self.is_copy(file, follows, &numbered.segments)?);
+                || match indexed {
+                    Some(_) => follows && !self.begins_as_copy(file, &numbered.segments)?,
+                    None => !self.is_copy(file, &numbered.segments)?,
+                };
             if is_ours { numbered.segments.push(file) } else { numbered.strays.push(file) }
         }
         Ok(numbered)
@@ -71,43 +74,81 @@ impl BlockFiles {
     }
 
     /// The node begins a segment only for a frame that does not fit in the one before.
-    fn is_roll_over(&self, file: u32, first: &[u8]) -> Result<bool> {
+    fn is_roll_over(&self, file: u32, first: &[u8], segments: &[u32]) -> Result<bool> {
         let frame_bytes = first.len() as u64 + FRAME_OVERHEAD_BYTES;
-        Ok(self.dir.length(segment_name(file - 1))? + frame_bytes > self.segment_bytes)
+        Ok(segments.binary_search(&(file - 1)).is_ok()
+            && self.dir.length(segment_name(file - 1))? + frame_bytes > self.segment_bytes)
     }
 
-    /// The first of `segments` after the `indexed` one that this node cannot have begun. It may have
-    /// blocks that are nowhere else, so it is read, but neither trusted nor appended to.
-    pub fn first_foreign(
+    /// Those of `segments` after the `indexed` one, from the first that this node cannot have begun.
+    /// They may have blocks that are nowhere else, so they are read, but neither trusted nor written.
+    pub fn foreign(
         &self,
         segments: &[u32],
         indexed: u32,
         is_stored: impl Fn(&BlockId) -> Result<bool>,
-    ) -> Result<Option<u32>> {
+    ) -> Result<BTreeSet<u32>> {
+        let mut foreign = BTreeSet::new();
         for &file in segments.iter().filter(|&&file| file > indexed) {
             let Some(first) = self.first_block(file)? else { continue };
             let id = BlockId(hash(Domain::Block, &first[..HEADER_BYTES]).0);
-            if !self.is_roll_over(file, &first)? || is_stored(&id)? {
-                return Ok(Some(file));
+            if !self.is_roll_over(file, &first, segments)? || is_stored(&id)? {
+                foreign.extend(segments.iter().filter(|&&later| later >= file));
+                break;
             }
         }
-        Ok(None)
+        // An earlier start may have left the cursor in one, before frames that it refused.
+        if segments.last() > Some(&indexed) && self.is_break(indexed, segments)? {
+            foreign.insert(indexed);
+        }
+        Ok(foreign)
+    }
+
+    /// With no database to go by, any of these may be foreign.
+    pub fn breaks(&self, segments: &[u32]) -> Result<BTreeSet<u32>> {
+        let mut breaks = BTreeSet::new();
+        for &file in segments {
+            breaks.extend(self.is_break(file, segments)?.then_some(file));
+        }
+        Ok(breaks)
+    }
+
+    /// Whether a file has a block, and does not continue the one before.
+    fn is_break(&self, file: u32, segments: &[u32]) -> Result<bool> {
+        match self.first_block(file)?.filter(|_| file > 0) {
+            Some(first) => Ok(!self.is_roll_over(file, &first, segments)?),
+            None => Ok(false),
+        }
     }
 
     /// Whether a file begins with a block that already has a good frame.
-    fn is_copy(&self, file: u32, follows: bool, earlier: &[u32]) -> Result<bool> {
+    fn begins_as_copy(&self, file: u32, earlier: &[u32]) -> Result<bool> {
         let Some(first) = self.first_block(file)? else { return Ok(false) };
-        if follows && self.is_roll_over(file, &first)? {
+        let is_genesis = decode::<Header>("header", &first[..HEADER_BYTES])
+            .is_ok_and(|header| header.height == 0);
+        Ok(!self.is_roll_over(file, &first, earlier)?
+            && (is_genesis || self.has_frame(earlier, &first)?))
+    }
+
+    /// Whether it also ends with one. The node's own may begin with a block that a foreign file has.
+    fn is_copy(&self, file: u32, earlier: &[u32]) -> Result<bool> {
+        if !self.begins_as_copy(file, earlier)? {
             return Ok(false);
         }
-        if decode::<Header>("header", &first[..HEADER_BYTES]).is_ok_and(|header| header.height == 0)
-        {
-            return Ok(true);
+        let (mut scan, mut last) = (self.scan(file, SEGMENT_HEADER_BYTES)?, vec![]);
+        while let Some(found) = scan.read_next()? {
+            if let Found::Frame { block, .. } = found {
+                last = block;
+            }
         }
-        for &earlier in earlier.iter().rev() {
-            let mut scan = self.scan(earlier, SEGMENT_HEADER_BYTES)?;
+        self.has_frame(earlier, &last)
+    }
+
+    fn has_frame(&self, files: &[u32], wanted: &[u8]) -> Result<bool> {
+        for &file in files.iter().rev() {
+            let mut scan = self.scan(file, SEGMENT_HEADER_BYTES)?;
             while let Some(found) = scan.read_next()? {
-                if matches!(found, Found::Frame { block, .. } if block == first) {
+                if matches!(found, Found::Frame { block, .. } if block == wanted) {
                     return Ok(true);
                 }
             }

@@ -1,6 +1,6 @@
 //! The block files past the cursor: frames whose commits a crash took, and what it tore.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 
 use super::files::BlockFiles;
@@ -20,7 +20,7 @@ pub enum Mend {
     Header { file: u32 },
     /// A segment ends in something that is no frame.
     Truncate { at: Cursor, bytes: u64 },
-    /// Good frames follow, so the damage stays where it is.
+    /// No crash left it, so the damage stays where it is.
     Skip { at: Cursor, bytes: u64 },
 }
 
@@ -59,8 +59,8 @@ impl fmt::Display for Mend {
 /// Reads every frame from a cursor to the end of the last segment. It writes only in `mend`.
 pub struct Tail {
     files: BlockFiles,
-    /// The first segment that another program may have put there.
-    pub foreign_from: Option<u32>,
+    /// The segments that another program may have put there.
+    pub foreign: BTreeSet<u32>,
     unread: VecDeque<Cursor>,
     scan: Option<(u32, Scan)>,
     last_file: u32,
@@ -103,7 +103,7 @@ impl Tail {
         let last_file = segments.last().copied().unwrap_or(cursor.file);
         Ok(Self {
             files: files.clone(),
-            foreign_from: None,
+            foreign: BTreeSet::new(),
             unread,
             scan: None,
             last_file,
@@ -135,7 +135,9 @@ impl Tail {
                 }
                 Some(Found::Damage { offset, length: bytes, tail }) => {
                     let at = Cursor { file, offset };
-                    self.mends.push(if tail {
+                    // A crash tears only the last segment.
+                    let is_torn = tail && file == self.last_file && !self.foreign.contains(&file);
+                    self.mends.push(if is_torn {
                         Mend::Truncate { at, bytes }
                     } else {
                         Mend::Skip { at, bytes }
@@ -152,8 +154,9 @@ impl Tail {
     /// Whether the last frame may be none of this node's: it was found by searching past damage,
     /// or lies in a foreign file.
     pub fn is_in_doubt(&self) -> bool {
-        let is_foreign = |file| self.foreign_from.is_some_and(|foreign| file >= foreign);
-        self.scan.as_ref().is_some_and(|(file, scan)| scan.has_searched() || is_foreign(*file))
+        self.scan
+            .as_ref()
+            .is_some_and(|(file, scan)| scan.has_searched() || self.foreign.contains(file))
     }
 
     /// The damage found so far.
@@ -165,11 +168,19 @@ impl Tail {
     /// The frames are then still to be read. A read that fails leaves every file as it is.
     pub fn mend(&self) -> Result<(BlockWriter, Vec<Mend>)> {
         let (files, unread, mends) = (self.files.clone(), self.unread.clone(), self.mends.clone());
-        let mut ahead = Self { files, unread, mends, scan: None, ..*self };
+        let mut ahead =
+            Self { files, foreign: self.foreign.clone(), unread, mends, scan: None, ..*self };
         while ahead.next_frame()?.is_some() {}
         ahead.mends.iter().try_for_each(|mend| mend.apply(&self.files))?;
-        let BlockFiles { dir, chain_id, segment_bytes, .. } = ahead.files;
-        let writer = BlockWriter::resume(dir, chain_id, segment_bytes, self.last_file)?;
-        Ok((if self.foreign_from.is_some() { writer.begin_next()? } else { writer }, ahead.mends))
+        Ok((self.writer()?, ahead.mends))
+    }
+
+    /// Opens the last segment for appending, or begins the next if that one may be foreign.
+    pub fn writer(&self) -> Result<BlockWriter> {
+        let BlockFiles { dir, chain_id, segment_bytes, .. } = self.files.clone();
+        match self.foreign.contains(&self.last_file) {
+            true => BlockWriter::begin_after(dir, chain_id, segment_bytes, self.last_file),
+            false => BlockWriter::resume(dir, chain_id, segment_bytes, self.last_file),
+        }
     }
 }

@@ -66,7 +66,8 @@ impl BlockWriter {
             if !fits && self.end.offset > SEGMENT_HEADER_BYTES {
                 self.write(&mut unwritten)?;
                 self.segment.sync(Site::FullSegment)?;
-                self = self.begin_next()?;
+                self =
+                    Self::begin_after(self.dir, self.chain_id, self.segment_bytes, self.end.file)?;
             }
             let location = Location { file: self.end.file, offset: self.end.offset, length };
             self.end = location.end();
@@ -81,23 +82,19 @@ impl BlockWriter {
         Ok((self, locations.into_iter().map(SyncedFrame).collect()))
     }
 
-    /// Call it once this segment is synced.
-    pub(super) fn begin_next(self) -> Result<Self> {
-        self.set_aside(segment_name(self.end.file + 1))?;
-        Self::begin(self.dir, self.chain_id, self.segment_bytes, self.end.file + 1)
-    }
-
-    /// Makes way for a segment, if a stray file has its name.
-    fn set_aside(&self, name: String) -> Result<()> {
-        let mut free = name.clone();
-        while self.dir.exists(&free)? {
-            free += ".stray";
+    /// Call it once segment `file` is synced.
+    pub(super) fn begin_after(
+        dir: Dir,
+        chain_id: ChainId,
+        segment_bytes: u64,
+        file: u32,
+    ) -> Result<Self> {
+        let name = segment_name(file + 1);
+        if dir.exists(&name)? {
+            let free = dir.set_aside(&name, ".stray")?;
+            log::warn!("{name} was in the way of the next block file, and is now {free}");
         }
-        if free == name {
-            return Ok(());
-        }
-        log::warn!("{name} is in the way of the next block file, and becomes {free}");
-        self.dir.rename(name, free)
+        Self::begin(dir, chain_id, segment_bytes, file + 1)
     }
 
     /// Writes neighbouring frames in one call.
