@@ -45,8 +45,8 @@ pub struct Shared {
     pub own_votes: Limits,
     pub min_fee: u64,
     pub reward_to: Option<CheckedKey>,
-    /// Why this node's rewards may be lost.
-    pub reward_warning: Mutex<Option<String>>,
+    /// About keys that are gone, and transactions that were set aside.
+    pub file_warnings: Mutex<Vec<String>>,
     /// About the operator's transactions.
     pub pool_warnings: Arc<RwLock<Vec<String>>>,
     /// Each session that is in the middle of an import holds a clone.

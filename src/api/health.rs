@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::handle::Api;
 use crate::config::reward_warning;
+use crate::mempool::set_aside_warning;
 use crate::protocol::MAX_CLOCK_LEAD_MS;
 use crate::warning::{Cause, Warning};
 
@@ -31,19 +32,27 @@ impl Api {
                 "a step or a write has not ended for {idle_secs} s; see whether the disk hangs"
             ))
         });
+        let files = self.shared.file_warnings.lock().clone().into_iter().map(Warning::from);
         let own = [
             self.tip_ahead().map(|text| Cause::Clock.warning(text)),
             stuck,
             self.log_trouble().map(Into::into),
-            self.shared.reward_warning.lock().clone().map(Into::into),
         ];
-        own.into_iter().flatten().chain(self.shared.peers.listing.get().warnings.clone()).collect()
+        own.into_iter()
+            .flatten()
+            .chain(files)
+            .chain(self.shared.peers.listing.get().warnings.clone())
+            .collect()
     }
 
     /// Too slow for every status, so `watch` does it.
-    pub fn look_for_reward_key(&self) {
+    pub fn look_at_files(&self) {
         let warning = |key| reward_warning(&self.setup.dir, &self.setup.network.genesis, key);
-        *self.shared.reward_warning.lock() = self.shared.reward_to.and_then(warning);
+        let found = [
+            self.shared.reward_to.and_then(warning),
+            set_aside_warning(&self.setup.dir).unwrap_or_default(),
+        ];
+        *self.shared.file_warnings.lock() = found.into_iter().flatten().collect();
     }
 
     fn tip_ahead(&self) -> Option<String> {

@@ -13,6 +13,7 @@ use super::maintain::shell_word;
 use super::progress::Progress;
 use crate::api::{Hold, Request};
 use crate::chain::Setup;
+use crate::config::reward_warning;
 use crate::disk::Dir;
 use crate::repair::{self, Backup};
 use crate::store::{DATABASE_FILE, Reader, Store};
@@ -49,6 +50,8 @@ pub fn backup(context: &Context, target: &Path) -> Result<()> {
         unlocked_tries -= 1;
     };
     drop(progress);
+    let lack = |key| reward_warning(&copy, &home.network.genesis, key);
+    home.config.reward_to.and_then(lack).inspect(|lack| log::warn!("{lack}"));
     context.output.report(&json!({ "dir": target.to_string_lossy(), "bytes": bytes }), |_| {
         format!(
             "copied and verified {}; `ting run --datadir {}` starts from it",

@@ -149,18 +149,22 @@ impl Watch {
         match (report.height, report.position, report.status) {
             (Some(height), Some(position), _) => {
                 let here = occurrences(node, report.id, height)?
+                    .list
+                    .items
                     .into_iter()
                     .filter(|at| at.height == height);
                 Ok(here.take_while(|at| at.position <= position).last())
             }
-            (.., Stage::Failed) => match occurrences(node, report.id, self.from)?.pop() {
-                Some(trapped) if trapped.receipt.status != 0 => Ok(Some(trapped)),
-                _ => bail!(
-                    "transaction {} has failed, and is not paid: {}",
-                    report.id,
-                    report.reason.as_deref().unwrap_or_default()
-                ),
-            },
+            (.., Stage::Failed) => {
+                match occurrences(node, report.id, self.from)?.list.items.pop() {
+                    Some(trapped) if trapped.receipt.status != 0 => Ok(Some(trapped)),
+                    _ => bail!(
+                        "transaction {} has failed, and is not paid: {}",
+                        report.id,
+                        report.reason.as_deref().unwrap_or_default()
+                    ),
+                }
+            }
             _ => Ok(None),
         }
     }
@@ -170,27 +174,29 @@ impl Watch {
         let (last, others) =
             (self.id, self.report.as_ref().map_or(vec![], |report| report.other_ids.clone()));
         for id in [last].into_iter().chain(others) {
-            let mut found = occurrences(node, id, self.from)?.into_iter();
+            let Occurrences { list, contents, .. } = occurrences(node, id, self.from)?;
+            let mut found = list.items.into_iter();
             // A signed transaction may also occur as a trap.
             let Some(mined) = found.clone().find(|at| at.receipt.status == 0).or(found.next())
             else {
                 continue;
             };
             if let Some(report) = self.report.as_mut().filter(|report| report.height.is_none()) {
-                report.status =
-                    if report.cancelling && id == last { Stage::Cancelled } else { Stage::Mined };
+                let is_cancelled = report.cancelling && contents.is_some_and(|it| it.is_empty());
+                report.status = if is_cancelled { Stage::Cancelled } else { Stage::Mined };
                 report.height = Some(mined.height);
             }
             self.id = id;
             return Ok(mined);
         }
         bail!(
-            "transaction {last} is not mined, and the node no longer has it: it was dropped or replaced"
+            "transaction {last} is not mined, and the node no longer has it. It was dropped, cancelled or bumped; \
+             if bumped, it MAY HAVE BEEN PAID under the id that `ting tx bump` printed"
         )
     }
 }
 
-fn occurrences(node: &mut Connection, id: TxId, from: u64) -> Result<Vec<Occurrence>> {
+fn occurrences(node: &mut Connection, id: TxId, from: u64) -> Result<Occurrences> {
     let page = Page { limit: Some(1_000), cursor: None };
-    Ok(node.read::<Occurrences>(Public::Transaction { id, from, page })?.list.items)
+    node.read(Public::Transaction { id, from, page })
 }

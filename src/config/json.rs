@@ -11,6 +11,9 @@ use crate::error::StorageError;
 /// Room for a genesis with dozens of the largest programs, in hex.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 
+/// Ends the name of a file that was set aside.
+pub const CORRUPT: &str = ".corrupt";
+
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     #[error(transparent)]
@@ -41,11 +44,10 @@ pub fn read_or_set_aside<T: DeserializeOwned + Default>(
     }
 }
 
-/// Moves a file to `NAME.corrupt`, and says why.
+/// Moves a file to `NAME.corrupt`, beside any earlier one, and says why.
 pub fn set_aside(dir: &Dir, name: &str, problem: &FileError) -> Result<(), StorageError> {
-    let corrupt = format!("{name}.corrupt");
-    dir.rename(name, &corrupt)?;
-    log::warn!("{problem}; moved it to {corrupt}, and starting without it");
+    let corrupt = dir.set_aside(name, CORRUPT)?;
+    log::warn!("{problem}; moved it to {corrupt}, and going on without it");
     Ok(())
 }
 

@@ -165,7 +165,10 @@ impl Mempool {
                 .ok_or(spent)?);
         }
         self.check_fee(debit.fee, entry.weight)?;
-        if self.deferred.holder(&debit.sender, debit.nonce).is_some() {
+        // A client that posts it again means it.
+        let has_failed = sender != Sender::Client
+            && self.deferred.with_id(entry.id, false).any(|item| item.failure.is_some());
+        if has_failed || self.deferred.holder(&debit.sender, debit.nonce).is_some() {
             return Err(Rejection::NonceTaken.into());
         }
         self.check_bid(&debit)?;

@@ -90,10 +90,14 @@ impl Mempool {
             let own = self.take_back_from(self.tip.height, block.as_ref());
             if let Some(block) = block.filter(|_| takes_others) {
                 let all = (0..).zip(block.transaction_ids().iter().zip(&block.transactions));
-                let others = all.filter(|(position, (_, other))| {
-                    !own.contains(position) && Some(*other) != claim.as_ref()
-                });
-                returning.splice(..0, others.map(|(_, (id, other))| (*id, other.clone())));
+                let others =
+                    all.zip(&block.receipts).filter(|((position, (_, other)), receipt)| {
+                        // Its sender has seen it fail, and may have paid another way.
+                        let is_unpaid =
+                            receipt.status != 0 && Debit::of(self.coin, other).is_some();
+                        !own.contains(position) && Some(*other) != claim.as_ref() && !is_unpaid
+                    });
+                returning.splice(..0, others.map(|((_, (id, other)), _)| (*id, other.clone())));
                 room = room.saturating_sub(encoded_len(&block.transactions));
             }
             (self.tip, depth) = (BlockKey::parent_of(&row.header), depth + 1);

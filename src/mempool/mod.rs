@@ -28,7 +28,9 @@ mod weight;
 use std::sync::Arc;
 
 pub use admit::{Arrived, Sender, Submitted};
-pub use deferred::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file};
+pub use deferred::{
+    DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file, set_aside_warning,
+};
 use parking_lot::RwLock;
 pub use pool::{Pool, Waiting};
 pub use rejection::{Rejection, Verdict};
@@ -83,6 +85,11 @@ impl Mempool {
         let view = mempool.catch_up()?;
         mempool.offer(&view)?;
         Ok(mempool)
+    }
+
+    /// For a clean stop. Nothing is lost without it.
+    pub fn close(self) -> Result<()> {
+        rejection::verdict(self.deferred.close(self.tip)).map(drop)
     }
 
     pub fn pool(&self) -> Arc<RwLock<Pool>> {

@@ -174,7 +174,11 @@ impl Mempool {
             match find_success(view, id, usize::MAX).map(|found| found.ok().flatten()) {
                 Ok(None) => {}
                 Ok(Some(place)) => {
-                    let cancelled = item.cancels && id == item.id;
+                    // It may be an earlier cancellation than the last.
+                    let block = view.block(&place.block)?;
+                    let mined = block.transactions.get(place.position as usize);
+                    let spent = mined.and_then(|mined| Debit::of(self.coin, mined));
+                    let cancelled = item.cancels && spent.is_some_and(|spent| spent.is_empty());
                     self.settle(
                         item.serial,
                         Mined { id, block: place.block, position: place.position, cancelled },

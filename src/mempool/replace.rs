@@ -55,9 +55,18 @@ impl Mempool {
         id: TxId,
         fee: Option<u64>,
     ) -> Result<Sent, NotTaken> {
-        let item = self.unmined(id)?;
+        let mut item = self.unmined(id)?;
+        // One that trapped can be mined again by anyone, until its nonce is spent.
+        if let Some(debit) = item.by_nonce().filter(|_| item.failure.is_some())
+            && debit.nonce == self.account(view, &debit.sender)?.nonce
+            && self.deferred.holder(&debit.sender, debit.nonce).is_none()
+        {
+            (item.failure, item.cancels) = (None, false);
+        }
         let is_bound = item.holds_nonce() && (item.offered || self.follower(&item).is_some());
-        let Some(debit) = item.debit.filter(|_| is_bound) else { return self.drop_item(&item) };
+        let Some(debit) = item.debit.filter(|_| is_bound) else {
+            return self.drop_item(view, &item);
+        };
         if item.cancels && fee.is_none() {
             return Ok(Sent {
                 id: item.id,
@@ -115,16 +124,20 @@ impl Mempool {
         later.find(|later| later.holds_nonce()).map(|later| later.id)
     }
 
-    pub(super) fn drop_item(&mut self, item: &Item) -> Result<Sent, NotTaken> {
+    pub(super) fn drop_item(&mut self, view: &View, item: &Item) -> Result<Sent, NotTaken> {
         if let Some(later) = self.follower(item) {
             return Err(impossible(format!(
                 "transaction {later} of the same key comes after it, and would be stuck; `ting tx cancel {}` replaces it instead",
                 item.id
             )));
         }
+        let is_spent = match item.debit.filter(|_| item.failure.is_some()) {
+            Some(debit) => debit.nonce < self.account(view, &debit.sender)?.nonce,
+            None => false,
+        };
         self.deferred.discard(item.serial, self.tip)?;
         self.withdraw(item);
-        let may_be_mined = item.offered && item.failure.is_none();
+        let may_be_mined = item.offered && !is_spent;
         let notes = may_be_mined.then(|| "a peer that has it already may still mine it".into());
         Ok(Sent {
             id: item.id,

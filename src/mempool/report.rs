@@ -4,7 +4,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::deferred::{DEFERRED_FILE, Item, Obstacle};
+use super::deferred::{Item, Obstacle};
 use crate::error::Result;
 use crate::protocol::{Hex, Limits, TxId, encode};
 use crate::query::Contents;
@@ -144,12 +144,6 @@ impl Mempool {
         if let more @ 1.. = troubled.count() {
             warnings.push(format!(
                 "{more} more transactions have failed or are stuck; `ting tx list` shows them"
-            ));
-        }
-        let corrupt = format!("{DEFERRED_FILE}.corrupt");
-        if self.setup.dir.exists(&corrupt).unwrap_or(false) {
-            warnings.push(format!(
-                "{corrupt} may have transactions that are no longer offered; look each up with `ting tx`, and remove it"
             ));
         }
         let old = std::mem::replace(&mut *self.warnings.write(), warnings.clone());

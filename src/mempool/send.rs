@@ -86,7 +86,7 @@ impl Mempool {
             Instruction::Send(sending) => self.send(view, sending),
             Instruction::Bump { id, fee } => self.bump(view, id, fee),
             Instruction::Cancel { id, fee } => self.cancel(view, id, fee),
-            Instruction::Drop(id) => self.unmined(id).and_then(|item| self.drop_item(&item)),
+            Instruction::Drop(id) => self.unmined(id).and_then(|item| self.drop_item(view, &item)),
         })?;
         // A new transaction that has its nonce to itself, and comes last, changes nothing for the others.
         let is_last = |item: &Item| {

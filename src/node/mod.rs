@@ -96,7 +96,7 @@ impl Node {
             own_votes: config.votes.into(),
             min_fee: config.min_fee(&setup.network.genesis),
             reward_to: config.reward_to,
-            reward_warning: Default::default(),
+            file_warnings: Default::default(),
             pool_warnings: mempool.warnings(),
             replay_height: Default::default(),
             chain_ran_at: setup.dir.uptime().as_secs().into(),
@@ -119,7 +119,7 @@ impl Node {
             has_left: None,
         };
 
-        api.look_for_reward_key();
+        api.look_at_files();
 
         let queues = chain::Queues {
             commands,

@@ -40,7 +40,7 @@ pub(super) fn addresses(api: &Api) -> Result<()> {
 pub(super) fn watch(api: &Api) -> Result<()> {
     let (stop, mut logged) = (&api.shared.stop, Vec::<Warning>::new());
     while !stop.is_requested() {
-        api.look_for_reward_key();
+        api.look_at_files();
         let mut warnings = api.outside_warnings();
         let has =
             |list: &[Warning], warning: &Warning| list.iter().any(|other| other.is_like(warning));
@@ -93,7 +93,7 @@ pub(super) fn mempool(
     loop {
         let arrivals = shared.pool.read().arrivals();
         select! {
-            recv(shared.stop.requested) -> _ => return Ok(()),
+            recv(shared.stop.requested) -> _ => return Ok(mempool.close()?),
             recv(tip_moved.receiver) -> _ => {
                 // In the middle of a move, transactions would come back only to leave again.
                 if !shared.chain.get().moving {

@@ -52,6 +52,12 @@ impl From<&Action> for Does {
 }
 
 impl Contents {
+    /// It does nothing but use up its nonce, as a cancellation does.
+    pub fn is_empty(&self) -> bool {
+        let nothing = |by: &SignedBy| Does::Transfer { recipient: by.sender, amount: Coins(0) };
+        self.signed_by.as_ref().is_some_and(|by| self.does == nothing(by))
+    }
+
     pub fn of(coin: Option<ContractId>, transaction: &Transaction) -> Self {
         let signed = coin
             .and_then(|coin| Order::of(&coin, transaction).zip(Purpose::of(&coin, transaction)));

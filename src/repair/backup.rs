@@ -10,15 +10,16 @@ use std::path::{Path, PathBuf};
 
 use super::{OutputRoom, Progress, verify};
 use crate::chain::{MARKS_FILE, Setup};
-use crate::config::{CONFIG_FILE, GENESIS_FILE, KEYS_DIR, PEERS_FILE};
+use crate::config::{CONFIG_FILE, GENESIS_FILE, KEYS_DIR, KEYS_LOCK_FILE, PEERS_FILE};
 use crate::disk::{Dir, Handle, Mode, Site};
 use crate::error::{Result, StorageError};
-use crate::mempool::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES};
+use crate::mempool::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, set_aside_warning};
 use crate::store::{BLOCKS_DIR, Cursor, DATABASE_FILE, segment_name, segment_numbers};
 
 pub const UNFINISHED_FILE: &str = "genesis.json.partial";
 
-const SMALL_FILES: [&str; 4] = [CONFIG_FILE, MARKS_FILE, DEFERRED_FILE, PEERS_FILE];
+/// The last tells that there were keys, should they be gone.
+const SMALL_FILES: [&str; 5] = [CONFIG_FILE, MARKS_FILE, DEFERRED_FILE, PEERS_FILE, KEYS_LOCK_FILE];
 
 /// Call `copy_database` while the node runs on, `catch_up` until the node has held its commits
 /// from start to end of that, and then `finish`. Block files do not change below the cursor.
@@ -117,6 +118,10 @@ impl Drop for Unfinished {
 
 impl Backup {
     pub fn begin(source: &Setup, target: &Dir) -> Result<Self> {
+        // A copy without those transactions could take the place of the last one that has them.
+        if let Some(lack) = set_aside_warning(&source.dir)? {
+            return Err(StorageError::Refused(format!("no backup was made, since {lack}")));
+        }
         let copy = Unfinished::begin(target)?;
         let room = OutputRoom::new(source, &copy.dir)?;
         let database = (

@@ -142,8 +142,7 @@ fn no_flipped_bit_in_the_file_passes_unnoticed() {
     bank.mempool.obey(Instruction::Drop(bank.transfer(0, 1, 1).id())).unwrap().unwrap();
     let dir = bank.rig.setup.dir.clone();
     let sound = dir.read(DEFERRED_FILE, u64::MAX).unwrap().unwrap();
-    // Without its last newline, the last line is what a crash leaves.
-    for at in 0..sound.len() - 1 {
+    for at in 0..sound.len() {
         let mut bytes = sound.clone();
         bytes[at] ^= 1 << (at % 8);
         dir.replace(DEFERRED_FILE, Mode::Create, &bytes).unwrap();

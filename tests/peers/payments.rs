@@ -381,3 +381,116 @@ fn a_restored_node_that_signs_an_oversized_call_with_another_nonce_finds_the_one
     home.sh("rm -r data; mv copy data; ting import some.dat; ting tx list; ting import all.dat");
     assert_eq!(own_status(&home, &deploy), "mined");
 }
+
+const INSISTING: [&str; 4] = ["--compute-limit", "250000", "--state-limit", "11"];
+
+#[test]
+fn a_transfer_that_trapped_does_not_come_back_out_of_a_disconnected_block() {
+    for is_dropped in [false, true] {
+        let (home, _node, shop) = funded(&[]);
+        let sent = id(&home, &[&["coin", "send", &shop, "3_500_000_000"][..], &INSISTING].concat());
+        home.ok(&["mine", "1"]);
+        if is_dropped {
+            assert!(home.run(&["deferred", "drop", &sent]).stderr.contains("may still mine it"));
+        }
+        home.ok(&["mine", "2"]);
+        // The other branch has the coins for it by the time that the mempool looks.
+        home.sh("ting stop; ting backup other; ting invalidate 3 --datadir other; ting deferred list --datadir other");
+        home.sh("ting mine 5 --datadir other; ting export - --datadir other | ting import -; ting mine 2");
+        assert_eq!(balance(&home, &shop), 0);
+    }
+}
+
+#[test]
+fn cancelling_a_transfer_that_trapped_spends_its_nonce() {
+    let (home, node, shop) = funded(&[]);
+    let sent = id(&home, &[&["coin", "send", &shop, "3_500_000_000"][..], &INSISTING].concat());
+    home.ok(&["mine", "1"]);
+    home.ok(&["tx", "cancel", &sent]);
+    home.ok(&["mine", "2"]);
+    let block: Block = decode("block", &node.get("/v1/blocks/3/raw").body).unwrap();
+    node.post("/v1/transactions", &encode(&block.transactions[1])).error(400, "is spent");
+    assert_eq!(own_status(&home, &sent), "cancelled");
+}
+
+#[test]
+fn a_cancellation_that_was_bumped_in_vain_is_not_taken_for_the_payment() {
+    let (home, node, shop) = funded(&[]);
+    let sent = id(&home, &["coin", "send", &shop, "5"]);
+    let cancellation = id(&home, &["tx", "cancel", &sent]);
+    home.sh("ting backup other; ting mine 3 --datadir other; ting export mined --datadir other");
+    home.ok(&["tx", "bump", &cancellation, "--fee", "9"]);
+    let segment = home.dir.join("blocks/00000000.dat");
+    let frame = segment.metadata().unwrap().len() as usize;
+    home.sh("cp data/deferred.json before; ting import mined");
+    node.stop();
+    // The start has to follow the chain again, and cannot read the block.
+    home.sh("cp before data/deferred.json");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    bytes[frame + 400] ^= 1;
+    std::fs::write(segment, bytes).unwrap();
+    let _node = home.start(&[]);
+    home.sh("ting import mined; ting mine 1");
+    assert_eq!(own_status(&home, &sent), "cancelled");
+}
+
+#[test]
+fn waiting_does_not_call_a_payment_unpaid_that_it_has_lost_track_of() {
+    let (home, node, shop) = funded(&[]);
+    let mut command = home.command(&["coin", "send", &shop, "5", "--wait"]);
+    let mut waiter = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(waiter.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    node.stop();
+    home.ok(&["tx", "bump", line.split_whitespace().nth(1).unwrap(), "--fee", "2"]);
+    home.ok(&["mine", "1445"]);
+    let _node = home.start(&[]);
+    let said = String::from_utf8(waiter.wait_with_output().unwrap().stderr).unwrap();
+    assert!(said.contains("MAY HAVE BEEN PAID"), "{said}");
+}
+
+#[test]
+fn a_blank_sector_at_the_end_of_deferred_json_is_damage_after_a_stop_and_no_backup_hides_it() {
+    let (home, node, shop) = funded(&[]);
+    (0..12).for_each(|_| _ = home.ok(&["coin", "send", &shop, "1"]));
+    node.stop();
+    let path = home.dir.join("deferred.json");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let last_sector = (bytes.len() - 1) / 4096 * 4096;
+    bytes[last_sector..].fill(0);
+    std::fs::write(&path, &bytes).unwrap();
+    home.sh_fails("ting verify >&2", "deferred.json");
+    home.sh_fails("ting backup copy", "deferred.json.corrupt");
+
+    // More damage must not take the only record of those payments.
+    home.sh("echo x > data/deferred.json; ting tx list");
+    assert!(std::fs::read(home.dir.join("deferred.json.corrupt")).unwrap() == bytes);
+    home.sh("rm data/deferred.json.corrupt");
+    home.sh_fails("ting backup copy", "deferred.json.corrupt");
+    home.sh("rm data/deferred.json.corrupt*; ting backup copy");
+}
+
+#[test]
+fn a_deferred_json_that_is_put_back_under_a_running_node_is_not_overwritten() {
+    let (home, node, shop) = funded(&[]);
+    home.ok(&["coin", "send", &shop, "1"]);
+    node.stop();
+    home.sh("mv data/deferred.json saved");
+    let node = home.start(&[]);
+    home.sh(
+        "cp saved data/deferred.json; ting coin send shop 2; cmp saved data/deferred.json.corrupt",
+    );
+    until("it warns", || status(&node)["warnings"].to_string().contains("deferred.json.corrupt"));
+}
+
+#[test]
+fn a_backup_without_the_keys_warns_and_so_does_the_node_that_starts_from_it() {
+    let home = Home::dev();
+    let key = home.json(&["key", "new"])["public_key"].clone();
+    home.configure(json!({ "reward_to": key }));
+    home.sh(
+        "rm -r data/keys; ting backup copy 2>said; grep reward_to said; rm -r data; mv copy data",
+    );
+    let node = home.start(&[]);
+    until("it warns", || status(&node)["warnings"].to_string().contains("reward_to"));
+}

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The first line has all the items, and is put there by replacing the file. A crash can tear only
-//! the last, which was then never acknowledged.
+//! the last, which was then never acknowledged. Damage at the end would look the same, so a clean
+//! stop leaves only the first.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::item::Item;
-use crate::config::{self, FileError};
+use crate::config::{self, CORRUPT, FileError};
 use crate::disk::{Dir, Mode, Site};
 use crate::error::{Result, StorageError};
 use crate::mempool::rejection::{NotTaken, Rejection};
@@ -59,6 +60,10 @@ pub(super) struct Contents {
     pub tip: Option<BlockKey>,
     /// The file's length, if a line can be appended to it.
     pub length: Option<u64>,
+    /// Lines follow the first.
+    pub is_appended: bool,
+    /// The last of those is not whole, and was passed over.
+    pub is_torn: bool,
 }
 
 /// What is in the file as the disk has it.
@@ -83,6 +88,16 @@ pub fn check_deferred_file(dir: &Dir) -> Result<(), FileError> {
     read(dir).map(drop)
 }
 
+/// What to tell the operator for as long as a file that was set aside is there.
+pub fn set_aside_warning(dir: &Dir) -> Result<Option<String>> {
+    let start = format!("{DEFERRED_FILE}{CORRUPT}");
+    Ok(dir.list(".")?.into_iter().find(|name| name.starts_with(&start)).map(|name| {
+        format!(
+            "{name} may have transactions that are no longer offered; look each up with `ting tx`, and remove it"
+        )
+    }))
+}
+
 fn parse(bytes: &[u8]) -> Result<Contents, String> {
     if !bytes.starts_with(LINE_START) {
         let numbered = (0..).zip(config::parse::<FirstRelease>(bytes)?.transactions);
@@ -93,15 +108,17 @@ fn parse(bytes: &[u8]) -> Result<Contents, String> {
     let mut lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')).peekable();
     while let Some((number, line)) = lines.next() {
         // Sectors that a crash kept from the disk read as zeros, and no whole line has one.
-        let is_torn = !line.ends_with(b"\n") || line.contains(&0);
-        if is_torn && number > 1 && lines.peek().is_none() {
-            return Ok(Contents { length: None, ..contents });
+        let is_cut = !line.ends_with(b"\n") && parse_line(&line[..line.len() - 1]).is_err();
+        let is_torn = is_cut || line.contains(&0);
+        contents.is_appended = number > 1;
+        if is_torn && contents.is_appended && lines.peek().is_none() {
+            return Ok(Contents { length: None, is_torn, ..contents });
         }
         let change = parse_line(line).map_err(|cause| format!("line {number}: {cause}"))?;
         change.removed.iter().for_each(|serial| _ = contents.items.remove(serial));
         contents.items.extend(change.items.into_iter().map(|item| (item.serial, item)));
         contents.tip = Some(change.tip);
-        contents.length = contents.length.filter(|_| !is_torn);
+        contents.length = contents.length.filter(|_| line.ends_with(b"\n"));
     }
     Ok(contents)
 }

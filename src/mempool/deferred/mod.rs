@@ -10,7 +10,7 @@ mod item;
 use std::collections::{BTreeMap, BTreeSet};
 
 use file::Change;
-pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file};
+pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file, set_aside_warning};
 pub(super) use item::{Item, Mined, NonceUse, Obstacle};
 
 use super::debit::Debit;
@@ -51,6 +51,10 @@ pub(super) struct Deferred {
     saved_tip: BlockKey,
     /// Of the file, if a line can be appended to it.
     length: Option<u64>,
+    /// What it was left with, unless a write has failed since.
+    left_bytes: Option<u64>,
+    /// Lines follow its first.
+    is_appended: bool,
 }
 
 /// Serial numbers, by all that items are looked up by.
@@ -113,6 +117,11 @@ impl Deferred {
                 config::set_aside(dir, DEFERRED_FILE, &malformed).map(|()| Default::default())?
             }
         };
+        if contents.is_torn {
+            log::warn!(
+                "{DEFERRED_FILE} ends in part of a line, as a crash leaves it; passed over that"
+            );
+        }
         let before_any = contents.items.values().map(|item| item.at_height.saturating_sub(1));
         let tip = match contents.tip.filter(|_| !contents.items.is_empty()) {
             Some(tip) => tip,
@@ -127,6 +136,8 @@ impl Deferred {
             unsaved: BTreeSet::new(),
             saved_tip: tip,
             length: contents.length,
+            left_bytes: Some(dir.length(DEFERRED_FILE)?),
+            is_appended: contents.is_appended,
         };
         contents.items.into_values().for_each(|item| deferred.put(item));
         deferred.unsaved.clear();
@@ -278,19 +289,14 @@ impl Deferred {
     fn save(&mut self, tip: BlockKey, asked: Option<(u64, Option<&Item>)>) -> Result<(), NotTaken> {
         let needed_bytes = 2 * self.index.bytes + ITEM_BYTES * self.items.len() as u64;
         let found_bytes = self.dir.length(DEFERRED_FILE)?;
+        let left_bytes = self.left_bytes.take();
         let length = match self.length.take() {
             Some(length) if length == found_bytes && length <= 2 * needed_bytes + SLACK_BYTES => {
                 length
             }
-            _ => {
-                let length = file::replace(
-                    &self.dir,
-                    &Change { tip, items: self.all().cloned().collect(), removed: vec![] },
-                )?;
-                self.unsaved.clear();
-                length
-            }
+            _ => self.replace(tip, left_bytes)?,
         };
+        self.is_appended = true;
         let mut change = Change { tip, items: vec![], removed: vec![] };
         let unsaved =
             self.unsaved.iter().filter(|serial| asked.is_none_or(|(asked, _)| asked != **serial));
@@ -301,9 +307,28 @@ impl Deferred {
             }
         }
         self.length = Some(file::append(&self.dir, length, &change)?);
+        (self.left_bytes, self.saved_tip) = (self.length, tip);
         self.unsaved.clear();
-        self.saved_tip = tip;
         Ok(())
+    }
+
+    /// Leaves the file as one line, so that no damage to it can pass for a torn append.
+    pub fn close(mut self, tip: BlockKey) -> Result<(), NotTaken> {
+        if self.is_appended { self.replace(tip, self.left_bytes).map(drop) } else { Ok(()) }
+    }
+
+    /// Writes all items as a new file. One that someone else has put there is not lost by that.
+    fn replace(&mut self, tip: BlockKey, left_bytes: Option<u64>) -> Result<u64, NotTaken> {
+        let found_bytes = self.dir.length(DEFERRED_FILE)?;
+        if found_bytes > 0 && left_bytes.is_some_and(|left_bytes| left_bytes != found_bytes) {
+            let (path, cause) =
+                (self.dir.path(DEFERRED_FILE), "it changed while the node ran".into());
+            config::set_aside(&self.dir, DEFERRED_FILE, &FileError::Malformed { path, cause })?;
+        }
+        let all = Change { tip, items: self.all().cloned().collect(), removed: vec![] };
+        let length = file::replace(&self.dir, &all)?;
+        self.unsaved.clear();
+        Ok(length)
     }
 
     fn put(&mut self, mut item: Item) {

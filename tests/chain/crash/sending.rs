@@ -95,7 +95,8 @@ pub fn sending(work: &mut Workload<'_>) -> Result<()> {
         work.mine(&mut rig, work.forge.genesis, vec![coin::claim_reward(network.coin().unwrap())])?;
     work.from = work.disk.machine().operations;
 
-    let mempool = &mut open(&rig)?;
+    let mut opened = open(&rig)?;
+    let mempool = &mut opened;
     let first = work.pay(mempool, 1, true, 0)?;
     work.pay(mempool, 2, false, 0)?;
     obey(mempool, Instruction::Bump { id: first.id, fee: 5 })?;
@@ -110,7 +111,8 @@ pub fn sending(work: &mut Workload<'_>) -> Result<()> {
     work.promise(|promises| _ = promises.sends.insert(7, false));
     let rival = work.mine(&mut rig, fork, vec![])?;
     let tip = work.mine(&mut rig, rival, vec![])?;
-    work.mine(&mut rig, tip, mempool.template()?.transactions).map(drop)
+    work.mine(&mut rig, tip, mempool.template()?.transactions)?;
+    opened.close()
 }
 
 /// Mines what a recovered node has, and looks at what that adds up to.
