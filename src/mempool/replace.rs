@@ -60,6 +60,7 @@ impl Mempool {
         if let Some(debit) = item.by_nonce().filter(|_| item.failure.is_some())
             && debit.nonce == self.account(view, &debit.sender)?.nonce
             && self.deferred.holder(&debit.sender, debit.nonce).is_none()
+            && self.pool.read().rival(&debit).is_none_or(|rival| rival.id == item.id)
         {
             (item.failure, item.cancels) = (None, false);
         }

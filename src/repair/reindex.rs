@@ -116,8 +116,8 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
         Store::remove(dir, new_file)?;
         return Err(StorageError::Refused(format!(
             "a damaged or missing frame cuts the chain off at height {}, below the old database's tip, so the old \
-             database was kept. `ting verify` names the block and `ting import` mends it; `ting reindex \
-             --discard` goes on without it",
+             database was kept. `ting verify` names it. Put back a file that is missing or short, `ting \
+             import` a damaged block, or go on without it by `ting reindex --discard`",
             tip.height
         )));
     }

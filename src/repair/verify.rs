@@ -251,7 +251,14 @@ impl Verifier<'_> {
         let keys = list_keys(dir)?
             .into_iter()
             .map(|name| read_key(dir, &format!("{KEYS_DIR}/{name}.key")).map(drop));
-        for checked in keys.chain([check_deferred_file(dir)]) {
+        let deferred = check_deferred_file(dir).map_err(|error| match error {
+            FileError::Malformed { path, cause } => {
+                let cause = format!("{cause}. The next start sets it aside, and says what to do");
+                FileError::Malformed { path, cause }
+            }
+            error => error,
+        });
+        for checked in keys.chain([deferred]) {
             match checked {
                 Err(FileError::Storage(error)) => return Err(error),
                 Err(malformed) => list(&mut self.report.damage, malformed.to_string()),

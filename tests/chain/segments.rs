@@ -300,6 +300,16 @@ fn a_reindex_trusts_and_writes_a_foreign_file_no_more_than_a_start_does() {
 }
 
 #[test]
+fn a_foreign_file_that_gives_no_block_costs_one_new_segment_however_many_starts_read_it() {
+    let mut forge = Forge::dev();
+    let mut image = Rig::new(&forge, &settings()).closed();
+    let ahead = forge.make(forge.genesis, Recipe { gap_ms: 1 << 50, ..Recipe::default() });
+    image.put(SECOND, &forge.segment(&[ahead]));
+    let image = (0..3).fold(image, |image, _| open(&forge, &image).closed());
+    assert_eq!(image.paths("/data/blocks").len(), 3);
+}
+
+#[test]
 fn a_segment_that_begins_with_a_block_that_a_foreign_file_also_has_is_not_taken_for_a_copy() {
     let mut forge = Forge::dev();
     let (rig, blocks) = (Rig::new(&forge, &rig::settings()), forge.grow(forge.genesis, 3));

@@ -85,3 +85,13 @@ fn sigterm_ends_an_import_whose_pipe_is_idle() {
     import.signal(Signal::TERM);
     assert_eq!(import.wait().code(), Some(1));
 }
+
+#[test]
+fn an_export_says_so_when_stored_blocks_are_not_connected_yet() {
+    let home = Home::dev();
+    let node = home.start(&[]);
+    home.ok(&["mine", "5"]);
+    node.kill();
+    home.configure(serde_json::json!({ "min_free_disk_mib": 1u64 << 30 }));
+    home.sh("ting export - 2>said >blocks; grep 'yet to connect up to 5' said");
+}

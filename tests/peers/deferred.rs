@@ -93,8 +93,23 @@ fn a_nonce_that_is_spent_elsewhere_fails_it_for_good_unless_that_was_the_same_pa
     bank.reopen();
     bank.reorganize(fork, &[]);
     bank.reopen();
+    assert_eq!(bank.submit(&lost, Sender::Peer), Err(Rejection::NonceTaken));
     assert!(!bank.mine().contains(&lost));
     assert!(bank.mempool.warnings().read()[0].contains("has failed"));
+}
+
+#[test]
+fn cancelling_one_that_failed_spares_the_payment_that_took_its_nonce() {
+    let mut bank = Bank::new(json!({}));
+    let (fork, lost) = (bank.rig.tip(), bank.transfer(0, 0, 1));
+    bank.send(&lost);
+    let rival = bank.terms(0, 5).transfer(&key(0), &[8; 32], 10);
+    bank.connect(fork, std::slice::from_ref(&rival));
+    assert_eq!(bank.report(lost.id()).status, Stage::Failed);
+    bank.reorganize(fork, &[]);
+    let cancel = Instruction::Cancel { id: lost.id(), fee: Some(9) };
+    assert_eq!(bank.mempool.obey(cancel).unwrap().unwrap().stage, Stage::Dropped);
+    assert!(bank.mine().contains(&rival));
 }
 
 #[test]

@@ -92,9 +92,9 @@ impl BlockFiles {
         for &file in segments.iter().filter(|&&file| file > indexed) {
             let Some(first) = self.first_block(file)? else { continue };
             let id = BlockId(hash(Domain::Block, &first[..HEADER_BYTES]).0);
-            if !self.is_roll_over(file, &first, segments)? || is_stored(&id)? {
-                foreign.extend(segments.iter().filter(|&&later| later >= file));
-                break;
+            if !foreign.is_empty() || !self.is_roll_over(file, &first, segments)? || is_stored(&id)?
+            {
+                foreign.insert(file);
             }
         }
         // An earlier start may have left the cursor in one, before frames that it refused.
