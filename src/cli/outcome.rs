@@ -10,6 +10,7 @@ use super::{Context, words};
 use crate::api::{Occurrences, Public, Request};
 use crate::control::Client;
 use crate::mempool::{Lookup, Report, Sent, Stage};
+use crate::node::Home;
 use crate::protocol::{ContractId, TxId};
 use crate::query::{Failure, Occurrence, Page, STOPPING};
 use crate::vm::status_name;
@@ -46,6 +47,7 @@ pub(super) fn is_node_gone(error: &anyhow::Error) -> bool {
 
 pub(super) fn show(
     context: &Context,
+    home: &Home,
     sent: Sent,
     followed: Followed,
     waiting: &Waiting,
@@ -53,6 +55,11 @@ pub(super) fn show(
     let Sent { id, stage, is_new, notes } = sent;
     notes.iter().for_each(|note| log::warn!("{note}"));
     let (program, output) = (followed.program, context.output);
+    // To fail for that could make the operator pay twice.
+    let unprinted = |error: anyhow::Error| {
+        let done = if stage == Stage::Dropped { "dropped" } else { "sent" };
+        log::warn!("transaction {id} is {done}, but: {error:#}")
+    };
     let head = Fields::default().add("transaction", id).add_all("program", program);
     let shown =
         Shown { id, program, status: stage, deferred: stage == Stage::Deferred, mined: None };
@@ -64,7 +71,7 @@ pub(super) fn show(
             Stage::Deferred => "deferred; see `ting deferred list`".into(),
             stage => words::word(&stage),
         };
-        output.report(&shown, |_| head.add("status", status).end())?;
+        output.report(&shown, |_| head.add("status", status).end()).unwrap_or_else(unprinted);
         // Whoever waits wants to be sure.
         ensure!(
             notes.is_empty() || !(waiting.wait || waiting.confirmations.is_some()),
@@ -73,19 +80,22 @@ pub(super) fn show(
         return Ok(());
     };
     // Standard output has only one JSON object, so the id that comes first goes beside it.
-    Output { json: false, to_stderr: output.json }.report(&(), |()| head.end())?;
+    Output { json: false, to_stderr: output.json }
+        .report(&(), |()| head.end())
+        .unwrap_or_else(unprinted);
     // One that was known already has no token of this command's.
     let lookup = followed.token.filter(|_| is_new).map_or(Lookup::Id(id), Lookup::Token);
     let mut watch =
         Watch { lookup, id, from: if is_new { followed.from } else { 0 }, report: None };
     let mined = watch.wait(context, confirmations)?;
-    let (trap, coin) = (mined.receipt.trap(), context.home()?.network.coin());
+    let (trap, coin) = (mined.receipt.trap(), home.network.coin());
     let Watch { id: mined_id, report, .. } = watch;
     let status = report.as_ref().map_or(Stage::Mined, |report| report.status);
     let fields = Fields::default().add_all("mined as", Some(mined_id).filter(|mined| *mined != id));
     let fields = words::receipt(fields.add("height", mined.height), coin, &mined.receipt);
     output
-        .report(&Shown { id: mined_id, status, mined: Some(mined), ..shown }, |_| fields.end())?;
+        .report(&Shown { id: mined_id, status, mined: Some(mined), ..shown }, |_| fields.end())
+        .unwrap_or_else(unprinted);
     match (trap, status, report.is_some_and(|report| report.cancelling)) {
         (Some(trap), ..) => bail!("it was mined, and trapped: {}", status_name(trap)),
         (_, Stage::Cancelled, _) if !followed.wants_cancellation => {

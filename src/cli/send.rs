@@ -124,7 +124,7 @@ pub(super) fn send_action(
         }
         None => Draft::Whole(Transaction { compute_limit, state_limit, action }),
     };
-    send(context, node, draft, sending, program)
+    send(context, home, node, draft, sending, program)
 }
 
 pub(super) fn send_transfer(
@@ -144,7 +144,7 @@ pub(super) fn send_transfer(
         compute_limit: sending.compute_limit.unwrap_or(coin::COMPUTE_LIMIT),
         state_limit: sending.state_limit.unwrap_or(coin::STATE_LIMIT),
     };
-    send(context, node, draft, sending, None)
+    send(context, home, node, draft, sending, None)
 }
 
 fn status(node: &mut Connection) -> Result<Status> {
@@ -177,6 +177,7 @@ fn estimate(node: &mut Connection, action: &Action) -> Result<(u64, u64)> {
 
 fn send(
     context: &Context,
+    home: &Home,
     mut node: Connection,
     draft: Draft,
     sending: &Sending,
@@ -193,11 +194,12 @@ fn send(
     });
     let from = status(&mut node)?.height + 1;
     let sent = match node.request(Request::Obey(instruction)) {
-        Err(failure) if failure.code == STOPPING => find_out(context, token)?,
+        Err(failure) if failure.code == STOPPING => find_out(context, home, token)?,
         answer => answer?.parse()?,
     };
     outcome::show(
         context,
+        home,
         sent,
         Followed { token: Some(token), from, program, wants_cancellation: false },
         &sending.waiting,
@@ -206,12 +208,12 @@ fn send(
 
 /// The node ended before it answered. To fail now could make the operator pay twice, so this looks
 /// at what it stored: through the next node, or by opening the directory.
-fn find_out(context: &Context, token: u64) -> Result<Sent> {
-    let (home, deadline) = (context.home()?, context.dir.uptime() + ENDING_TIME);
+fn find_out(context: &Context, home: &Home, token: u64) -> Result<Sent> {
+    let deadline = context.dir.uptime() + ENDING_TIME;
     let found = loop {
         match context
             .apart()
-            .connect(&home, |node| node.ask::<Vec<Report>>(Request::Report(Lookup::Token(token))))
+            .connect(home, |node| node.ask::<Vec<Report>>(Request::Report(Lookup::Token(token))))
         {
             Err(error) if outcome::is_node_gone(&error) && context.dir.uptime() < deadline => {
                 std::thread::sleep(POLL_INTERVAL)

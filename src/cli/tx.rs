@@ -110,6 +110,7 @@ pub fn tx(context: &Context, command: Tx) -> Result<()> {
     }
     outcome::show(
         context,
+        &home,
         sent,
         Followed { token: None, from: 0, program: None, wants_cancellation },
         &waiting,

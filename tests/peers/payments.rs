@@ -1,9 +1,14 @@
 //! Paying through the command and through REST, on the real binary.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 
+use borsh::BorshDeserialize;
 use serde_json::{Value, json};
+use ting::api::Request;
+use ting::control::Client;
+use ting::disk::Dir;
 use ting::programs::coin::{self, REWARD, SigningKey, Terms};
 use ting::protocol::{Block, Hash, Transaction, decode, encode};
 
@@ -493,4 +498,36 @@ fn a_backup_without_the_keys_warns_and_so_does_the_node_that_starts_from_it() {
     );
     let node = home.start(&[]);
     until("it warns", || status(&node)["warnings"].to_string().contains("reward_to"));
+}
+
+#[test]
+fn nothing_that_goes_wrong_after_a_payment_is_stored_makes_its_command_fail() {
+    let (home, node, shop) = funded(&[]);
+    home.sh("ting coin send shop 1 >/dev/full 2>said; grep 'is sent' said");
+
+    // A relay loses the node's answer, just as an editor has emptied config.json to save it.
+    let mut client = Client::connect(&Dir::os(&home.dir)).unwrap().unwrap();
+    let short = tempfile::tempdir().unwrap();
+    let relay = UnixListener::bind(short.path().join("relay")).unwrap();
+    home.sh(&format!(
+        "cd data; mv control.sock real; ln -s {}/relay control.sock",
+        short.path().display()
+    ));
+    let mut send =
+        home.command(&["coin", "send", &shop, "10"]).stdout(Stdio::null()).spawn().unwrap();
+    let (mut stream, _) = relay.accept().unwrap();
+    loop {
+        let (_length, request) = <(u64, Request)>::deserialize_reader(&mut stream).unwrap();
+        let answer = encode(&client.ask(&request));
+        if matches!(request, Request::Obey(_)) {
+            break;
+        }
+        stream.write_all(&[&(answer.len() as u64).to_le_bytes()[..], &answer].concat()).unwrap();
+    }
+    home.sh("cd data; mv real control.sock; cp config.json saved; : > config.json");
+    drop(stream);
+    assert!(send.wait().unwrap().success());
+    home.sh("mv data/saved data/config.json; ting mine 1");
+    assert_eq!(balance(&home, &shop), 11);
+    node.stop();
 }

@@ -32,6 +32,8 @@ struct Network {
     cut_off: Option<usize>,
     shop: String,
     accepted: Vec<Payment>,
+    /// What the command said, by amount.
+    refusals: BTreeMap<u64, String>,
     amounts: u64,
     fee: u64,
     counts: BTreeMap<&'static str, u64>,
@@ -82,10 +84,9 @@ impl Network {
                     .into();
                 self.accepted.push(Payment { from, amount, id, cancelled: false });
             } else {
-                assert!(
-                    !String::from_utf8_lossy(&output.stderr).contains("MAY HAVE"),
-                    "{output:?}"
-                );
+                let said = String::from_utf8_lossy(&output.stderr).into_owned();
+                assert!(!said.contains("MAY HAVE"), "{said}");
+                self.refusals.insert(amount, said);
                 self.count("refusals");
             }
         }
@@ -221,6 +222,7 @@ fn every_accepted_payment_is_paid_once_or_shown_as_not_paid_and_no_other_is() {
         cables,
         cut_off: None,
         accepted: vec![],
+        refusals: BTreeMap::new(),
         amounts: 0,
         fee: 10,
         counts: BTreeMap::new(),
@@ -264,7 +266,8 @@ fn every_accepted_payment_is_paid_once_or_shown_as_not_paid_and_no_other_is() {
         }
     }
     println!("{:?}", net.counts);
-    assert!(paid.is_empty(), "these were refused, and are paid: {paid:?}");
+    let refused: Vec<_> = paid.keys().map(|amount| (amount, net.refusals.get(amount))).collect();
+    assert!(refused.is_empty(), "these were refused, and are paid: {refused:?}");
     assert_eq!(net.counts.get("failed"), None, "no key here is used anywhere else");
     for what in [
         "kills",
