@@ -13,8 +13,8 @@ use serde_json::json;
 use support::maker::Maker;
 use support::process::{Home, eventually};
 use support::seconds;
+use ting::internals::protocol::encode;
 use ting::programs::kv::Op;
-use ting::protocol::encode;
 
 const ROUNDS: usize = 3;
 /// Blocks, and the records that each writes.

@@ -40,9 +40,9 @@ impl Meters {
 }
 
 /// Does `work`, and adds the seconds that it took to `latency`.
-pub fn timed<T>(latency: &Histogram, work: impl FnOnce() -> T) -> T {
+pub fn timed<T>(latency: Option<&Histogram>, work: impl FnOnce() -> T) -> T {
     let began = Instant::now();
     let result = work();
-    latency.observe(began.elapsed().as_secs_f64());
+    latency.inspect(|latency| latency.observe(began.elapsed().as_secs_f64()));
     result
 }

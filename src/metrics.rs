@@ -39,7 +39,7 @@ pub fn text(api: &Api) -> Answer<String> {
         causes,
     );
 
-    let meters = api.setup.dir.meters();
+    let meters = &api.setup.meters;
     for (name, help, histogram) in [
         ("fsync_seconds", "Syncs of files and directories", &meters.syncs),
         ("forced_commit_seconds", "Database commits forced to disk", meters.commits(true)),
@@ -68,7 +68,7 @@ fn chain(api: &Api) -> Vec<Reading> {
         (
             "tip_age_seconds",
             "How long ago the tip is dated",
-            api.setup.dir.time_ms().saturating_sub(chain.tip_time_ms) / 1000,
+            api.setup.clock.time_ms().saturating_sub(chain.tip_time_ms) / 1000,
         ),
         ("caught_up", "1 while the node is ready", api.unready().is_none().into()),
         ("settled_height", "The highest settled block", status.settled_height),
@@ -94,7 +94,7 @@ fn resources(api: &Api) -> Result<Vec<Reading>> {
         .map(|file| dir.length(segment_name(file)))
         .sum::<Result<u64>>()?;
     let (blocks, programs) = (api.reader.blocks.cached().1, api.setup.vm.cached_bytes());
-    let meters = dir.meters();
+    let meters = &api.setup.meters;
     Ok(vec![
         ("block_cache_bytes", "Blocks kept in memory", blocks as u64),
         ("program_cache_bytes", "Decoded programs kept in memory", programs as u64),

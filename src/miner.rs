@@ -54,7 +54,7 @@ impl Miner {
             return Err(Kind::Conflict.because(problem));
         }
         let block = self.api.ask(&self.api.roles.mempool, PoolCommand::Template)?;
-        check_clock(&block.header, self.api.setup.dir.time_ms()).map_err(|error| {
+        check_clock(&block.header, self.api.setup.clock.time_ms()).map_err(|error| {
             Kind::Conflict.because(format!("no other node would take the next block: {error}"))
         })?;
         Ok(block)
@@ -75,10 +75,10 @@ impl Miner {
 
     /// Grinds a template and connects the block. `None` if the template went stale first.
     fn mine(&self, mut block: Block) -> Answer<Option<BlockKey>> {
-        let (shared, dir) = (&self.api.shared, &self.api.setup.dir);
-        let (began, arrivals) = (dir.uptime(), shared.pool.read().arrivals());
+        let (shared, clock) = (&self.api.shared, &self.api.setup.clock);
+        let (began, arrivals) = (clock.uptime(), shared.pool.read().arrivals());
         // From a fixed nonce, a block mined after `invalidate` could be the marked one again.
-        block.header.nonce = u128::from(dir.time_ms()) << 64 | began.as_nanos();
+        block.header.nonce = u128::from(clock.time_ms()) << 64 | began.as_nanos();
         while !block.header.grind(ATTEMPTS) {
             self.api.check_wanted()?;
             let life = if shared.pool.read().arrivals() == arrivals {
@@ -87,7 +87,7 @@ impl Miner {
                 TEMPLATE_LIFE_WITH_NEWS
             };
             if shared.chain.get().metadata.tip.id != block.header.parent
-                || dir.uptime() > began + life
+                || clock.uptime() > began + life
             {
                 return Ok(None);
             }
@@ -130,6 +130,6 @@ impl Miner {
             .header
             .time_ms
             .saturating_add(genesis.block_interval_ms);
-        Ok(Duration::from_millis(due_ms.saturating_sub(self.api.setup.dir.time_ms())))
+        Ok(Duration::from_millis(due_ms.saturating_sub(self.api.setup.clock.time_ms())))
     }
 }

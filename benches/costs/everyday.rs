@@ -4,9 +4,9 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use ed25519_zebra::VerificationKey;
+use ting::internals::protocol::Transaction;
 use ting::programs::coin::{self, SigningKey, Terms};
 use ting::programs::kv::{self, Op};
-use ting::protocol::Transaction;
 
 use crate::best_of;
 use crate::world::{CHAIN_ID, World, call, done};

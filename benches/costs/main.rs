@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use ting::protocol::{Limits, Transaction};
-use ting::vm::{Applied, Trap, Vm};
+use ting::internals::protocol::{Limits, Transaction};
+use ting::internals::vm::{Applied, Trap, Vm};
 
 use world::{World, call, deploy};
 

@@ -7,13 +7,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
-use ting::error::Result;
-use ting::execute::{Network, context, dev_genesis};
+use ting::internals::error::Result;
+use ting::internals::execute::{Network, context, dev_genesis};
+use ting::internals::protocol::*;
+use ting::internals::store::{push_frame, segment_header};
+use ting::internals::tree::{Digest, Patched, Position, Row, Rows};
+use ting::internals::vm::{Applied, Run, Slice, State, Value, Vm};
 use ting::programs::kv::{self, Op};
-use ting::protocol::*;
-use ting::store::{push_frame, segment_header};
-use ting::tree::{Digest, NoRows, Patched};
-use ting::vm::{Applied, Run, Slice, State, Value, Vm};
 
 const KEPT_BYTES: usize = 64;
 
@@ -123,4 +123,13 @@ impl Maker {
 
 pub fn unlimited(action: Action) -> Transaction {
     Transaction { compute_limit: Limits::DEV.compute, state_limit: Limits::DEV.state, action }
+}
+
+/// The tree of no records.
+struct NoRows;
+
+impl Rows for NoRows {
+    fn row(&self, _: &Position) -> ting::internals::error::Result<Option<Row>> {
+        Ok(None)
+    }
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use process::{Home, Running};
 use serde_json::Value;
-use ting::store::SEGMENT_HEADER_BYTES;
+use ting::internals::store::SEGMENT_HEADER_BYTES;
 
 /// The numbers after `--` on the command line, or these.
 pub fn sizes(default: &[u64]) -> Vec<u64> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use ting::protocol::EMPTY_BLOCK_BYTES;
+use ting::internals::protocol::EMPTY_BLOCK_BYTES;
 
 use crate::Target::{AtLeast, AtMost};
 use crate::row;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use ting::protocol::{Action, Hash};
+use ting::internals::protocol::{Action, Hash};
 
 use crate::Target::AtMost;
 use crate::row;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 
 use borsh::BorshSerialize;
-use ting::protocol::RecordKey;
+use ting::internals::protocol::RecordKey;
 
 use crate::support::churn::{Change, Churn, ops};
 use crate::support::maker::Maker;

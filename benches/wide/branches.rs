@@ -1,7 +1,7 @@
 //! Many side branches: importing them, listing them, and marking the block below them all.
 
-use ting::protocol::{Block, Header, encode};
-use ting::store::{push_frame, segment_header};
+use ting::internals::protocol::{Block, Header, encode};
+use ting::internals::store::{push_frame, segment_header};
 
 use crate::support::maker::Maker;
 use crate::support::process::Home;

@@ -6,8 +6,8 @@
 use std::time::Instant;
 
 use serde_json::json;
+use ting::internals::protocol::{Hash, Hex, Transaction, TxId, encode};
 use ting::programs::kv::{self, Op};
-use ting::protocol::{Hash, Hex, Transaction, TxId, encode};
 
 use crate::support::maker::Maker;
 use crate::support::process::{Home, Running, request};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::command::{BlockBatch, ChainCommand, Reply};
 use super::handle::Api;
 use super::request::{Exported, Imported, Marked, Outcome, PushResult, Pushed, Response};
-use crate::chain::{Accepted, Arrival, MarkError, Refusal, Snapshot, Source};
+use crate::chain::{Accepted, Arrival, MarkError, Refusal, Source, Summary};
 use crate::error::StorageError;
 use crate::protocol::{BlockId, CheckedBlock};
 use crate::query::{Answer, Failure, Fate, Fates, Kind};
@@ -19,7 +19,7 @@ const SHORT_PATIENCE: Duration = Duration::from_millis(500);
 const PROBLEMS_LISTED: usize = 20;
 const EXPORT_BYTES: usize = 4 << 20;
 
-fn is_settled(chain: &Snapshot) -> bool {
+fn is_settled(chain: &Summary) -> bool {
     !chain.moving && chain.replay.is_none()
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use crossbeam::channel::{Receiver, Sender};
 
-use crate::chain::{Accepted, Arrival, BlockRef, Errand, MarkError, Report, Source, Tip};
+use crate::chain::{Accepted, Arrival, BlockRef, MarkError, PeerBatch, PeerReport, Source, Tip};
 use crate::mempool::{self, Instruction, Lookup, Sent, Submitted};
 use crate::protocol::{Block, BlockId, Transaction};
 use crate::query::Answer;
@@ -23,9 +23,9 @@ pub struct BlockBatch {
 
 /// From `net`, which has one out at a time, of bounded size. It does not wait for the reply, so
 /// `Peers::answered` is rung after it.
-pub struct PeerErrand {
-    pub errand: Errand,
-    pub reply: Reply<Report>,
+pub struct PeerCommand {
+    pub batch: PeerBatch,
+    pub reply: Reply<PeerReport>,
 }
 
 /// The operator's: taken before any block, and a long step gives way to one.
@@ -50,7 +50,7 @@ pub enum PoolCommand {
     /// From a client.
     Submit(Transaction, Reply<Answer<Submitted>>),
     Obey(Instruction, Reply<Answer<Sent>>),
-    /// From `net`, like a [`PeerErrand`]. The reply has those that must wait for the budget.
+    /// From `net`, like a [`PeerCommand`]. The reply has those that must wait for the budget.
     Relayed(Vec<Transaction>, Reply<Vec<Transaction>>),
     Template(Reply<Block>),
     /// Answers once the pool has caught up with the chain.

@@ -8,10 +8,10 @@ use crossbeam::channel::{SendTimeoutError, Sender, bounded, select};
 use parking_lot::{Mutex, RwLock};
 
 use super::command::{
-    BlockBatch, ChainCommand, Chore, MineCommand, PeerErrand, PoolCommand, Reply,
+    BlockBatch, ChainCommand, Chore, MineCommand, PeerCommand, PoolCommand, Reply,
 };
 use super::peers::Peers;
-use crate::chain::{Setup, Snapshot};
+use crate::chain::{Setup, Summary};
 use crate::error::StorageError;
 use crate::mempool::Pool;
 use crate::programs::coin::CheckedKey;
@@ -38,7 +38,7 @@ pub struct Shared {
     /// False when a command has opened the directory for itself.
     pub serving: bool,
     pub stop: Arc<Stop>,
-    pub chain: Published<Snapshot>,
+    pub chain: Published<Summary>,
     pub pool: Arc<RwLock<Pool>>,
     pub pool_changed: Bell,
     pub peers: Peers,
@@ -64,7 +64,7 @@ pub struct Roles {
     pub chain: Sender<ChainCommand>,
     pub chores: Sender<Chore>,
     pub blocks: Sender<BlockBatch>,
-    pub errands: Sender<PeerErrand>,
+    pub from_peers: Sender<PeerCommand>,
     pub mempool: Sender<PoolCommand>,
     pub miner: Sender<MineCommand>,
 }
@@ -87,8 +87,8 @@ impl Api {
         command: impl FnOnce(Reply<T>) -> C,
     ) -> Answer<T> {
         let (stop, (reply, answer)) = (&self.shared.stop, bounded(1));
-        let deadline = self.setup.dir.uptime().saturating_add(patience);
-        let go_on = || match self.setup.dir.uptime() < deadline {
+        let deadline = self.setup.clock.uptime().saturating_add(patience);
+        let go_on = || match self.setup.clock.uptime() < deadline {
             true => self.check_wanted(),
             false => Err(Kind::Unavailable.because("the node is busy; try again in a moment")),
         };
@@ -128,17 +128,17 @@ impl Api {
         Ok(block)
     }
 
-    /// Waits until `done` accepts the chain's snapshot. False if that takes over `patience`.
+    /// Waits until `done` accepts the chain's summary. False if that takes over `patience`.
     pub fn wait(
         &self,
         patience: Duration,
-        mut done: impl FnMut(&Snapshot) -> Answer<bool>,
+        mut done: impl FnMut(&Summary) -> Answer<bool>,
     ) -> Answer<bool> {
         let (wakes, deadline) =
-            (self.shared.chain.changed.wakes(), self.setup.dir.uptime().saturating_add(patience));
+            (self.shared.chain.changed.wakes(), self.setup.clock.uptime().saturating_add(patience));
         while !done(&self.shared.chain.get())? {
             self.check_wanted()?;
-            let Some(left) = deadline.checked_sub(self.setup.dir.uptime()) else {
+            let Some(left) = deadline.checked_sub(self.setup.clock.uptime()) else {
                 return Ok(false);
             };
             _ = wakes.receiver.recv_timeout(left.min(STOP_POLL));
@@ -152,7 +152,7 @@ impl Api {
             own_votes: shared.own_votes,
             min_fee: shared.min_fee,
             running: shared.serving,
-            uptime: self.setup.dir.uptime(),
+            uptime: self.setup.clock.uptime(),
             replay_height: shared.replay_height.load(Ordering::Relaxed),
             peers: shared.peers.listing.get().peers.len() as u64,
             mempool: shared.pool.read().len() as u64,

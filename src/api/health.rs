@@ -24,9 +24,11 @@ impl Api {
 
     /// Those about the world around the chain. Unlike the others, no role logs them as it meets them.
     pub fn outside_warnings(&self) -> Vec<Warning> {
-        let dir = &self.setup.dir;
-        let idle_secs =
-            dir.uptime().as_secs().saturating_sub(self.shared.chain_ran_at.load(Ordering::Relaxed));
+        let clock = &self.setup.clock;
+        let idle_secs = clock
+            .uptime()
+            .as_secs()
+            .saturating_sub(self.shared.chain_ran_at.load(Ordering::Relaxed));
         let stuck = (idle_secs >= STUCK_SECS).then(|| {
             Cause::Stuck.warning(format!(
                 "a step or a write has not ended for {idle_secs} s; see whether the disk hangs"
@@ -56,7 +58,8 @@ impl Api {
     }
 
     fn tip_ahead(&self) -> Option<String> {
-        let lead_ms = self.shared.chain.get().tip_time_ms.saturating_sub(self.setup.dir.time_ms());
+        let lead_ms =
+            self.shared.chain.get().tip_time_ms.saturating_sub(self.setup.clock.time_ms());
         (lead_ms > MAX_CLOCK_LEAD_MS).then(|| {
             format!(
                 "the tip is dated {} s ahead of this machine's clock, so no new block is taken or mined. \

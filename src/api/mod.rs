@@ -1,6 +1,6 @@
 //! Every command as a [`Request`], and the one dispatch that answers them.
 //!
-//! A read is answered on the caller's thread, from a view or the chain's snapshot. Anything else
+//! A read is answered on the caller's thread, from a view or the chain's summary. Anything else
 //! is a command to the role that owns it, which carries its own reply channel.
 
 mod blocks;
@@ -12,7 +12,7 @@ mod peers;
 mod request;
 mod transactions;
 
-pub use command::{BlockBatch, ChainCommand, Chore, MineCommand, PeerErrand, PoolCommand, Reply};
+pub use command::{BlockBatch, ChainCommand, Chore, MineCommand, PeerCommand, PoolCommand, Reply};
 pub use dispatch::Session;
 pub use handle::{Api, Roles, Shared};
 pub use peers::Peers;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::handle::Api;
 use super::request::PeerList;
+use crate::chain::Setup;
 use crate::config::{self, Config, PEERS_FILE, PeerAddress};
 use crate::disk::{Dir, Mode};
 use crate::error::Result;
@@ -57,7 +58,7 @@ impl PeersFile {
 }
 
 impl Peers {
-    pub fn open(dir: &Dir, config: &Config) -> Result<Self> {
+    pub fn open(Setup { dir, clock, .. }: &Setup, config: &Config) -> Result<Self> {
         let file: PeersFile = config::read_or_set_aside(dir, PEERS_FILE)?;
         let in_config: BTreeSet<_> = config.peers.iter().cloned().collect();
         for address in in_config.intersection(&file.removed) {
@@ -72,7 +73,7 @@ impl Peers {
             answered: Bell::default(),
             in_config,
             expected_until: if file.had_peers {
-                dir.uptime() + REDIAL_TIME
+                clock.uptime() + REDIAL_TIME
             } else {
                 Duration::ZERO
             },
@@ -142,7 +143,7 @@ impl Api {
     pub(super) fn expects_a_peer(&self) -> bool {
         let (peers, listing) = (&self.shared.peers, self.shared.peers.listing.get());
         !listing.heard_of_waiting
-            && (!listing.peers.is_empty() || self.setup.dir.uptime() < peers.expected_until)
+            && (!listing.peers.is_empty() || self.setup.clock.uptime() < peers.expected_until)
     }
 
     /// Writes the learnt addresses, if they have changed.

@@ -41,10 +41,10 @@ impl Api {
 
     /// Only a node that has the chain, and what waits at its peers, knows a key's next nonce.
     fn wait_for_nonces(&self) -> Answer<()> {
-        let deadline = self.setup.dir.uptime() + CATCH_UP_PATIENCE;
+        let deadline = self.setup.clock.uptime() + CATCH_UP_PATIENCE;
         loop {
             match self.why_behind() {
-                Some(reason) if self.setup.dir.uptime() >= deadline => {
+                Some(reason) if self.setup.clock.uptime() >= deadline => {
                     return Err(Kind::Unavailable.because(format!(
                         "nothing was sent: the node may be behind, and would sign with a nonce that is spent, as {reason}"
                     )));

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::Chain;
 use super::index::{Bar, Entry, level};
 use super::lineage::{Known, Lineage};
-use crate::disk::{Note, Op};
 use crate::error::Result;
 use crate::protocol::{BlockId, CheckedBlock, Header, HeaderError, Work, check_clock};
 use crate::store::{Append, BlockKey, HeaderRow, Location, Status, SyncedFrame};
@@ -36,10 +35,6 @@ impl From<CheckedBlock> for Arrival {
 impl Arrival {
     pub fn key(&self) -> BlockKey {
         self.key
-    }
-
-    pub fn header(&self) -> &Header {
-        &self.header
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -272,7 +267,7 @@ impl Chain {
         };
         let mut checked = known.ancestry(&parent)?.check(&network.genesis, header, &key.id);
         if !matches!(source, Source::OnDisk(_) | Source::Mined) {
-            checked = checked.and(check_clock(header, self.setup.dir.time_ms()));
+            checked = checked.and(check_clock(header, self.setup.clock.time_ms()));
         }
         if let Err(error) = checked {
             return Ok(Err(error.into()));
@@ -357,11 +352,6 @@ impl Chain {
     /// Whether the blocks that `ticket` stands for may be reported as stored.
     pub fn is_committed(&self, ticket: Ticket) -> bool {
         ticket <= self.intake.committed
-    }
-
-    /// Tells the durability log that a block is about to be reported as stored.
-    pub fn acknowledge(&self, block: BlockId) {
-        self.setup.dir.note(|| Note { op: Op::Ack, block: Some(block), ..Note::default() });
     }
 
     /// Whether more blocks should be taken before the next step. A long step is a fast one, but

@@ -12,7 +12,7 @@ impl Chain {
         self.begin_move(true);
         if let Err(unusable) = self.try_commit(
             Action::Disconnect(blocks.clone()),
-            self.setup.dir.uptime(),
+            self.setup.clock.uptime(),
             None,
             &|| false,
         )? {
@@ -28,7 +28,7 @@ impl Chain {
     }
 
     pub(super) fn redo(&mut self, blocks: Vec<Crossing>) -> Result<()> {
-        let began = self.setup.dir.uptime();
+        let began = self.setup.clock.uptime();
         // Redo data would do without the body, but a canonical block must have one to serve.
         for Crossing { block, .. } in &blocks {
             let location = self.index.entry(block)?.location;
@@ -88,7 +88,7 @@ impl Chain {
             let stored = |block| self.index.descend(block, |entry| !entry.complete);
             *origin = Origin { block: stored(origin.block), left: origin.left.map(stored) };
         }
-        self.commit(Action::Forget(vec![block]), self.setup.dir.uptime(), None)
+        self.commit(Action::Forget(vec![block]), self.setup.clock.uptime(), None)
     }
 
     pub(super) fn begin_move(&mut self, disconnecting: bool) {
@@ -102,19 +102,19 @@ impl Chain {
         let left = self.moving_from.take().and_then(|origin| origin.left).unwrap_or(tip);
         let fork_height = self.index.fork(left).height;
         let replaced = left.height - fork_height;
-        let (time, deep) = (self.setup.dir.time_ms() / 1000, replaced >= DEEP_BLOCKS);
+        let (time, deep) = (self.setup.clock.time_ms() / 1000, replaced >= DEEP_BLOCKS);
         let report =
             Reorganization { replaced, fork_height, height: tip.height, tip: tip.id, time, deep };
         self.unwritten.reorganization = (replaced > 0).then_some(report);
         self.deep.move_ended();
-        self.commit(Action::None, self.setup.dir.uptime(), None)?;
+        self.commit(Action::None, self.setup.clock.uptime(), None)?;
 
         let blocks = if replaced == 1 { "block" } else { "blocks" };
         let what = format!(
             "reorganization: replaced {replaced} {blocks} above height {fork_height}; the tip is now {tip}"
         );
         if replaced > 0 {
-            self.setup.dir.meters().reorganizations.observe(replaced as f64);
+            self.setup.meters.reorganizations.observe(replaced as f64);
         }
         match replaced {
             0 => {}

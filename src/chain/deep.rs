@@ -84,7 +84,7 @@ impl Chain {
             .deep
             .failure
             .as_ref()
-            .is_some_and(|failure| self.setup.dir.uptime() < failure.retry_at);
+            .is_some_and(|failure| self.setup.clock.uptime() < failure.retry_at);
         if let Some(top) = self.index.canonical(floor).filter(|_| !backing_off) {
             log::warn!(
                 "the best branch forks at height {fork_height}, and there is no undo data up to height \
@@ -115,7 +115,7 @@ impl Chain {
                 self.deep.failure = Some(Failure {
                     cause: error.to_string(),
                     delay,
-                    retry_at: self.setup.dir.uptime() + delay,
+                    retry_at: self.setup.clock.uptime() + delay,
                 });
             }
         }
@@ -136,7 +136,7 @@ impl Chain {
             .collect();
         self.commit(
             Action::CopyUndo { from: rebuilt.reader().clone(), blocks },
-            self.setup.dir.uptime(),
+            self.setup.clock.uptime(),
             None,
         )?;
         self.deep.copied = Some(new_floor + 1..=job.top.height);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Chain;
 use super::accept::{Accepted, Arrival, Source};
-use super::headers::{Followed, HeaderRun, Scout};
+use super::headers::{Followed, HeaderRun, UnindexedChain};
 use super::lineage::Known;
 use crate::error::Result;
 use crate::protocol::{Work, clears_margin};
@@ -21,24 +21,24 @@ const WITHHELD_KEPT: usize = 1_024;
 const OFFER_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
-pub struct Errand {
+pub struct PeerBatch {
     pub blocks: Vec<(Arrival, Source)>,
-    pub headers: Vec<(HeaderRun, Option<Scout>)>,
+    pub headers: Vec<(HeaderRun, Option<UnindexedChain>)>,
     /// A wanted block that no peer supplies.
     pub abandon: Option<BlockKey>,
 }
 
-/// The answer to an [`Errand`], item for item. It comes before the commit, so it acknowledges
+/// The answer to an [`PeerBatch`], item for item. It comes before the commit, so it acknowledges
 /// nothing: peers hear of a block only through the snapshot.
 #[derive(Debug)]
-pub struct Report {
+pub struct PeerReport {
     pub blocks: Vec<Accepted>,
     pub headers: Vec<Followed>,
-    pub survey: Survey,
+    pub needs: Needs,
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Survey {
+pub struct Needs {
     pub best_work: Work,
     /// The best header and its ancestors, ever further apart, down to genesis.
     pub locator: Vec<BlockKey>,
@@ -71,7 +71,10 @@ struct Offer {
 }
 
 impl Chain {
-    pub fn run_errand(&mut self, Errand { blocks, headers, abandon }: Errand) -> Result<Report> {
+    pub fn accept_from_peers(
+        &mut self,
+        PeerBatch { blocks, headers, abandon }: PeerBatch,
+    ) -> Result<PeerReport> {
         if !blocks.is_empty() {
             self.check_disk()?;
         }
@@ -82,14 +85,15 @@ impl Chain {
         });
         let blocks = blocks.collect::<Result<_>>()?;
         abandon.into_iter().for_each(|block| self.abandon(block));
-        let headers = headers.into_iter().map(|(run, scout)| self.accept_headers(&run, scout));
-        Ok(Report { blocks, headers: headers.collect::<Result<_>>()?, survey: self.survey()? })
+        let headers =
+            headers.into_iter().map(|(run, unindexed)| self.accept_headers(&run, unindexed));
+        Ok(PeerReport { blocks, headers: headers.collect::<Result<_>>()?, needs: self.needs()? })
     }
 
     /// Whether a header that a peer offers is of a withheld block, which is then wanted again.
     pub(super) fn is_offered_withheld(&mut self, block: &BlockKey) -> Result<bool> {
         let Some(offer) = self.withheld.0.get_mut(block) else { return Ok(false) };
-        offer.at = self.setup.dir.uptime();
+        offer.at = self.setup.clock.uptime();
         Ok(Known::new(&self.index, self.store.reader()).work(block)?.is_none())
     }
 
@@ -115,7 +119,7 @@ impl Chain {
         }
         self.withheld
             .0
-            .insert(block, Offer { max_bytes, parent, work, at: self.setup.dir.uptime() });
+            .insert(block, Offer { max_bytes, parent, work, at: self.setup.clock.uptime() });
         if self.withheld.0.len() > WITHHELD_KEPT {
             self.withheld.0.pop_first();
         }
@@ -144,10 +148,10 @@ impl Chain {
         self.intake.is_appending(block) || self.unwritten.frames.contains_key(block)
     }
 
-    fn survey(&self) -> Result<Survey> {
+    fn needs(&self) -> Result<Needs> {
         let (best, storing) = (self.best_header(), self.room.is_storing());
         let known = Known::new(&self.index, self.reader());
-        Ok(Survey {
+        Ok(Needs {
             best_work: self.work(&best),
             locator: self.locator(best, &known)?,
             headers_full: self.header_window_is_full(),
@@ -201,7 +205,7 @@ impl Chain {
                 singles.push(Want { block, max_bytes });
             }
         }
-        let now = self.setup.dir.uptime();
+        let now = self.setup.clock.uptime();
         let offered = self.withheld.0.iter().rev().filter(|(_, offer)| now < offer.at + OFFER_LIFE);
         let want = |(&block, offer): (_, &Offer)| Want { block, max_bytes: offer.max_bytes };
         singles.extend(offered.take(SINGLES).map(want));

@@ -30,7 +30,7 @@ impl Chain {
         course: &Course,
         operator_waits: Signal<'_>,
     ) -> Result<()> {
-        let began = self.setup.dir.uptime();
+        let began = self.setup.clock.uptime();
         let suspect_at = blocks.iter().position(|block| Some(*block) == self.suspect);
         if let Some(at) = suspect_at {
             blocks = &blocks[..at.max(1)];
@@ -41,14 +41,14 @@ impl Chain {
             self.review_refused()?;
             return self.commit(Action::None, began, None);
         }
-        let Setup { dir, settings, .. } = &self.setup;
+        let Setup { dir, clock, settings, .. } = &self.setup;
         // An estimate, so that few steps have to be given up for want of room.
         let room =
             settings.store.spare_bytes(dir, &settings.store.file, settings.min_free_bytes)?;
         let (executed, load, mut obstacle) = self.run(blocks, |load| {
             load.memory_bytes >= settings.store.step_bytes()
                 || load.disk_bytes() >= room
-                || self.pace.is_full(dir.uptime().saturating_sub(began), load)
+                || self.pace.is_full(clock.uptime().saturating_sub(began), load)
                 || operator_waits()
         })?;
         if !executed.blocks.is_empty() {
@@ -69,7 +69,7 @@ impl Chain {
             Some(Obstacle::Suspect(block)) => {
                 self.suspect = Some(block);
                 // Its frame is indexed whatever the verdict, and even if damage prevents one.
-                self.commit(Action::None, self.setup.dir.uptime(), None)
+                self.commit(Action::None, self.setup.clock.uptime(), None)
             }
             None => Ok(()),
         }
@@ -127,17 +127,17 @@ impl Chain {
             // Earlier commits then need not wait for this one, and the pages that they freed can be used.
             self.force(Reason::LargeStep)?;
         }
-        let (dir, waiting_since) = (self.setup.dir.clone(), OnceLock::new());
-        let (writing, count) = (dir.uptime(), executed.blocks.len());
+        let (clock, waiting_since) = (self.setup.clock.clone(), OnceLock::new());
+        let (writing, count) = (clock.uptime(), executed.blocks.len());
         // One block has to be written some time, however long that takes.
         let give_up = || {
             count > 1
                 && operator_waits()
-                && dir.uptime() >= *waiting_since.get_or_init(|| dir.uptime()) + PATIENCE
+                && clock.uptime() >= *waiting_since.get_or_init(|| clock.uptime()) + PATIENCE
         };
         let suspect = self.commit_executed(executed, course, began, &give_up)?;
         let (executing, took) =
-            (writing.saturating_sub(began), dir.uptime().saturating_sub(writing));
+            (writing.saturating_sub(began), clock.uptime().saturating_sub(writing));
         self.pace.wrote(load, took);
         log::debug!(
             "{count} blocks with {} changes: executed in {executing:.1?}, written in {took:.1?}",

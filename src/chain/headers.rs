@@ -61,7 +61,7 @@ impl HeaderRun {
 
 /// All that is kept of a chain that is not indexed yet. It comes back with the next run.
 #[derive(Debug, Clone)]
-pub struct Scout {
+pub struct UnindexedChain {
     /// The known block that the chain starts from.
     anchor: BlockKey,
     waypoints: VecDeque<BlockKey>,
@@ -80,12 +80,12 @@ pub enum Followed {
     /// They are sound, but their chain has not overtaken the best header by `last`.
     Lighter {
         last: BlockKey,
-        scout: Scout,
+        unindexed: UnindexedChain,
     },
     /// Their chain did overtake it, and is wanted again from the child of `after` on.
     Again {
         after: BlockKey,
-        scout: Scout,
+        unindexed: UnindexedChain,
     },
     /// They cannot be taken now, which is nobody's fault.
     Later,
@@ -101,11 +101,15 @@ pub enum Followed {
 }
 
 impl Chain {
-    pub fn accept_headers(&mut self, run: &HeaderRun, scout: Option<Scout>) -> Result<Followed> {
+    pub fn accept_headers(
+        &mut self,
+        run: &HeaderRun,
+        unindexed: Option<UnindexedChain>,
+    ) -> Result<Followed> {
         let best = self.best_header();
         let obstacle = self.obstacle(&run.0)?;
         let sound = &run.0[..obstacle.as_ref().map_or(run.0.len(), |(position, _)| *position)];
-        let followed = self.follow(sound, scout)?;
+        let followed = self.follow(sound, unindexed)?;
         self.shed(best);
         match (followed, obstacle) {
             (followed @ (Followed::Again { .. } | Followed::Refused(..)), _) | (followed, None) => {
@@ -144,7 +148,7 @@ impl Chain {
 
     /// The first header that cannot be taken whatever its work, and why.
     fn obstacle(&mut self, run: &[Keyed]) -> Result<Option<(usize, Followed)>> {
-        let now_ms = self.setup.dir.time_ms();
+        let now_ms = self.setup.clock.time_ms();
         for (position, (key, header)) in run.iter().enumerate() {
             let parent = (position == 0).then(|| BlockKey::parent_of(header));
             let bar = self.index.get(key).or_else(|| self.index.get(&parent?)).and_then(|e| e.bar);
@@ -164,38 +168,44 @@ impl Chain {
         Ok(None)
     }
 
-    fn follow(&mut self, mut run: &[Keyed], mut scout: Option<Scout>) -> Result<Followed> {
+    fn follow(
+        &mut self,
+        mut run: &[Keyed],
+        mut unindexed: Option<UnindexedChain>,
+    ) -> Result<Followed> {
         let Some(&(last, _)) = run.last() else { return Ok(Followed::Later) };
         let indexed_before = self.index.len();
-        if let Some(mut scout) = scout.take_if(|scout| scout.front.is_none()) {
-            let is_waypoint = |(key, _): &Keyed| scout.waypoints.binary_search(key).is_ok();
+        if let Some(mut unindexed) = unindexed.take_if(|unindexed| unindexed.front.is_none()) {
+            let is_waypoint = |(key, _): &Keyed| unindexed.waypoints.binary_search(key).is_ok();
             let Some(end) = run.iter().rposition(is_waypoint) else { return Ok(Followed::Later) };
             if let Some(refused) = self.index_run(&run[..=end])? {
                 return Ok(refused);
             }
             let after = run[end].0;
-            scout.waypoints.retain(|waypoint| waypoint.height > after.height);
-            if !scout.waypoints.is_empty() {
-                return Ok(Followed::Again { after, scout });
+            unindexed.waypoints.retain(|waypoint| waypoint.height > after.height);
+            if !unindexed.waypoints.is_empty() {
+                return Ok(Followed::Again { after, unindexed });
             }
         }
 
         let known = Known::new(&self.index, self.store.reader());
-        scout.take_if(|scout| scout.waypoints.back() != Some(&BlockKey::parent_of(&run[0].1)));
+        unindexed.take_if(|unindexed| {
+            unindexed.waypoints.back() != Some(&BlockKey::parent_of(&run[0].1))
+        });
         while let [(key, _), rest @ ..] = run
             && known.work(key)?.is_some()
         {
-            (run, scout) = (rest, None);
+            (run, unindexed) = (rest, None);
         }
         let Some((first, header)) = run.first() else {
             return Ok(Followed::Indexed { last, grew: self.index.len() > indexed_before });
         };
         let parent = BlockKey::parent_of(header);
-        let mut scout = match (scout, known.work(&parent)?) {
-            (Some(scout), _) => scout,
+        let mut unindexed = match (unindexed, known.work(&parent)?) {
+            (Some(unindexed), _) => unindexed,
             (None, Some(work)) => {
                 let front = Some(Box::new(Front { ancestry: known.ancestry(&parent)?, work }));
-                Scout { anchor: parent, waypoints: VecDeque::new(), front }
+                UnindexedChain { anchor: parent, waypoints: VecDeque::new(), front }
             }
             (None, None) => {
                 return Ok(Followed::Refused(*first, Refusal::UnknownParent(parent.id)));
@@ -207,18 +217,21 @@ impl Chain {
         if self.is_a_window_ahead(parent) {
             return Ok(Followed::Later);
         }
-        let Some(mut front) = scout.front.take() else { return Ok(Followed::Later) };
+        let Some(mut front) = unindexed.front.take() else { return Ok(Followed::Later) };
         for (key, header) in run {
             if let Err(error) = front.advance(&self.setup.network.genesis, key, header) {
                 return Ok(Followed::Refused(*key, error.into()));
             }
         }
-        scout.waypoints.push_back(last);
-        Ok(match (front.work > self.work(&best), scout.waypoints.len()) {
+        unindexed.waypoints.push_back(last);
+        Ok(match (front.work > self.work(&best), unindexed.waypoints.len()) {
             (true, 1) => self.index_run(run)?.unwrap_or(Followed::Indexed { last, grew: true }),
-            (true, _) => Followed::Again { after: scout.anchor, scout },
+            (true, _) => Followed::Again { after: unindexed.anchor, unindexed },
             (false, MAX_WAYPOINTS..) => Followed::Later,
-            (false, _) => Followed::Lighter { last, scout: Scout { front: Some(front), ..scout } },
+            (false, _) => Followed::Lighter {
+                last,
+                unindexed: UnindexedChain { front: Some(front), ..unindexed },
+            },
         })
     }
 

@@ -210,7 +210,7 @@ impl Chain {
         self.drop_cleared_headers();
         self.review_refused()?;
         self.room.try_again();
-        self.commit(Action::None, self.setup.dir.uptime(), Some(Reason::Operator))?;
+        self.commit(Action::None, self.setup.clock.uptime(), Some(Reason::Operator))?;
         self.setup.dir.note(|| Note::on(Op::Ack, self.setup.dir.resolve(MARKS_FILE)));
         Ok(Ok(()))
     }
@@ -248,7 +248,7 @@ impl Chain {
         }
         if table != marks {
             self.apply_marks(marks)?;
-            self.commit(Action::None, self.setup.dir.uptime(), None)?;
+            self.commit(Action::None, self.setup.clock.uptime(), None)?;
         }
         self.review_refused()
     }

@@ -38,15 +38,17 @@ use std::time::Duration;
 pub use accept::{Accepted, Arrival, Refusal, Source, Ticket};
 pub use by_parent::ByParent;
 pub use deep::ReplayJob;
-pub use errand::{Errand, Report, Survey, Want};
-pub use headers::{Followed, HeaderRun, Scout};
+pub use errand::{Needs, PeerBatch, PeerReport, Want};
+pub use headers::{Followed, HeaderRun, UnindexedChain};
 pub use lineage::Lineage;
 pub use marks::{BlockRef, MARKS_FILE, MarkError, newer_marks, read_marks, write_marks};
 pub use opening::{GENESIS_END, Opening, Recovery, create, create_first_segment};
 pub use replay::{Rebuilt, Replay};
-pub use settings::{Retention, Settings, Setup};
-pub use snapshot::Snapshot;
-pub use tips::{Tip, TipStatus};
+pub use settings::{Settings, Setup};
+pub use snapshot::Summary;
+pub use tips::Tip;
+#[cfg(feature = "internals")]
+pub use {settings::Retention, tips::TipStatus};
 
 use crate::error::{Result, StorageError};
 use crate::execute::Fault;
@@ -121,7 +123,7 @@ impl Chain {
     fn take_step(&mut self, operator_waits: Signal<'_>) -> Result<bool> {
         use plan::Plan;
 
-        let began = self.setup.dir.uptime();
+        let began = self.setup.clock.uptime();
         self.stepped = true;
         self.hear_of_unreadable();
         let course = self.course();
@@ -157,7 +159,7 @@ impl Chain {
         if self.store.forcing().unforced_commits == 0 && self.unwritten.frames.is_empty() {
             return Ok(());
         }
-        self.commit(Action::None, self.setup.dir.uptime(), Some(reason))
+        self.commit(Action::None, self.setup.clock.uptime(), Some(reason))
     }
 
     /// Gives up the store, for the caller to close once its readers are gone.
@@ -185,6 +187,9 @@ impl Chain {
         if let Ok(Ok(())) = outcome {
             if self.unwritten.reserve_bytes.is_some() {
                 self.room.step_blocks = self.room.step_blocks.saturating_mul(2);
+            }
+            for (block, frame) in &self.unwritten.frames {
+                self.setup.dir.note(|| frame.location().note(crate::disk::Op::Ack, block.id));
             }
             self.unwritten = Step { unindexed: self.unwritten.unindexed, ..Step::default() };
             self.intake.committed();

@@ -88,7 +88,7 @@ impl Chain {
             run.iter().for_each(|(key, header)| self.refused.link(key.id, header.parent, first.id));
             return Ok(None);
         };
-        let (genesis, now_ms) = (&self.setup.network.genesis, self.setup.dir.time_ms());
+        let (genesis, now_ms) = (&self.setup.network.genesis, self.setup.clock.time_ms());
         for (key, header) in run {
             if check_clock(header, now_ms)
                 .and_then(|()| branch.front.advance(genesis, key, header))

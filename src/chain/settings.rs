@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::clock::Clock;
 use crate::config::Config;
 use crate::disk::Dir;
 use crate::error::{Result, StorageError};
 use crate::execute::Network;
+use crate::meters::Meters;
 use crate::protocol::MEDIAN_SPAN;
 use crate::store::{self, BlockFiles, DATABASE_FILE, SEGMENT_BYTES};
 use crate::vm::Vm;
@@ -20,7 +22,7 @@ pub enum Retention {
     Above(u64),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Settings {
     pub store: store::Options,
     pub undo: Retention,
@@ -33,6 +35,8 @@ impl Settings {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             store: store::Options {
+                clock: Arc::new(crate::clock::SystemClock),
+                meters: Arc::default(),
                 file: DATABASE_FILE.into(),
                 cache_bytes: config.db_cache_mib.bytes() as usize,
                 commit_interval: Duration::from_secs(config.commit_interval_secs.get()),
@@ -49,6 +53,8 @@ impl Settings {
 #[derive(Clone)]
 pub struct Setup {
     pub dir: Dir,
+    pub clock: Arc<dyn Clock>,
+    pub meters: Arc<Meters>,
     pub network: Arc<Network>,
     pub vm: Arc<Vm>,
     pub settings: Settings,

@@ -13,7 +13,7 @@ use crate::store::{BlockKey, Forcing, Metadata, describe_stray};
 use crate::warning::{Cause, Warning};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Snapshot {
+pub struct Summary {
     pub metadata: Metadata,
     pub work: Work,
     pub tip_time_ms: u64,
@@ -47,7 +47,7 @@ pub struct Snapshot {
 
 impl Chain {
     /// `None` while frames wait for their commit: the index is then ahead of the database.
-    pub fn snapshot(&self) -> Option<Snapshot> {
+    pub fn summary(&self) -> Option<Summary> {
         let tip = self.index.get(&self.index.tip).filter(|_| self.unwritten.frames.is_empty())?;
         let (course, best_header) = (self.course(), self.best_header());
         let replay_failure = self.deep.failure.as_ref().map(|failure| failure.cause.clone());
@@ -59,7 +59,7 @@ impl Chain {
             || (self.moving_from.is_some() && course.deep_fork.is_none());
         let (known, genesis) =
             (Known::new(&self.index, self.reader()), &self.setup.network.genesis);
-        Some(Snapshot {
+        Some(Summary {
             metadata: self.store.metadata().clone(),
             work: tip.work,
             tip_time_ms: tip.header.time_ms,

@@ -25,7 +25,7 @@ pub(super) fn canonical_entry(view: &View, block: &BlockKey) -> Result<Entry> {
 impl Chain {
     pub(super) fn prune(&mut self, height: u64) -> Result<()> {
         self.redo = self.redo.split_off(&BlockKey::first_at(height + 1));
-        self.commit(Action::Prune { height }, self.setup.dir.uptime(), None)
+        self.commit(Action::Prune { height }, self.setup.clock.uptime(), None)
     }
 
     /// Each block's limits were stored when it was executed, so only the height is left to record.
@@ -41,14 +41,14 @@ impl Chain {
             origin.block = self.index.settled;
         }
         self.forget_due = true;
-        self.commit(Action::Settle { height }, self.setup.dir.uptime(), None)
+        self.commit(Action::Settle { height }, self.setup.clock.uptime(), None)
     }
 
     /// Moves the settled height down toward `height`, and then holds the blocks above it again.
     pub(super) fn unsettle(&mut self, height: u64) -> Result<()> {
         let from = self.index.settled.height;
         let height = height.max(from.saturating_sub(UNSETTLE_BLOCKS));
-        self.commit(Action::Settle { height }, self.setup.dir.uptime(), None)?;
+        self.commit(Action::Settle { height }, self.setup.clock.uptime(), None)?;
         let view = self.reader().view()?;
         self.index.settled = view.canonical_at(height)?;
         for height in height..from {
@@ -91,6 +91,6 @@ impl Chain {
         if forgotten.is_empty() {
             return Ok(());
         }
-        self.commit(Action::Forget(forgotten), self.setup.dir.uptime(), None)
+        self.commit(Action::Forget(forgotten), self.setup.clock.uptime(), None)
     }
 }

@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::Context;
 use crate::api::{Public, Request, Response, Session};
 use crate::chain::{Opening, Setup};
+use crate::clock::{Clock, SystemClock};
 use crate::control::Client;
 use crate::disk::Dir;
 use crate::node::{Home, LOCK_FILE, Lock, Node, Purpose, check_memory};
@@ -38,10 +39,10 @@ pub enum Holder {
 /// Waits until a node answers or the lock is free, unless a signal comes first.
 pub fn holder(context: &Context) -> Result<Holder> {
     let (dir, stop) = (&context.dir, &context.stop);
-    let (root, deadline) = (dir.root().display(), dir.uptime() + LOCK_PATIENCE);
-    let mut said_at = Some(dir.uptime() + LOCK_SILENCE);
+    let (root, deadline) = (dir.root().display(), SystemClock.uptime() + LOCK_PATIENCE);
+    let mut said_at = Some(SystemClock.uptime() + LOCK_SILENCE);
     loop {
-        if said_at.take_if(|at| dir.uptime() >= *at).is_some() {
+        if said_at.take_if(|at| SystemClock.uptime() >= *at).is_some() {
             log::info!("waiting for another ting process, which has locked {root}");
         }
         if let Some(client) = Client::connect(dir)
@@ -56,7 +57,7 @@ pub fn holder(context: &Context) -> Result<Holder> {
             return Ok(Holder::Us(lock));
         }
         ensure!(
-            dir.uptime() < deadline && !stop.is_requested(),
+            SystemClock.uptime() < deadline && !stop.is_requested(),
             "{root} is locked by another ting process; try again when that has finished"
         );
         std::thread::sleep(POLL_INTERVAL);

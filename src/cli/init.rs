@@ -9,6 +9,7 @@ use super::args::Init;
 use super::output::Fields;
 use super::{Context, keys};
 use crate::chain;
+use crate::clock::{Clock, SystemClock};
 use crate::config::{self, CONFIG_FILE, Config, DEV_NETWORK, GENESIS_FILE, key_file, list_keys};
 use crate::disk::{Dir, Mode};
 use crate::execute::{Network, dev_genesis, production_genesis};
@@ -57,14 +58,11 @@ pub(super) fn make(context: &Context, args: &Init) -> Result<Home> {
         })?;
     let refused = "no network can start from this genesis";
     let network = Arc::new(Network::new(genesis).context(refused)?);
-    let mut home = Home {
-        dir: dir.clone(),
-        config: config::read(dir, CONFIG_FILE)?.unwrap_or_default(),
-        network,
-    };
+    let mut home =
+        Home::new(dir.clone(), config::read(dir, CONFIG_FILE)?.unwrap_or_default(), network);
     let setup = home.setup(&Stop::default());
     home.network.genesis_block(&setup.vm)?.context(refused)?;
-    if home.network.genesis.time_ms > dir.time_ms().saturating_add(MAX_CLOCK_LEAD_MS) {
+    if home.network.genesis.time_ms > SystemClock.time_ms().saturating_add(MAX_CLOCK_LEAD_MS) {
         log::warn!(
             "the genesis time_ms lies in the future: until then, other nodes refuse this network's blocks"
         );
@@ -92,7 +90,7 @@ fn starting_genesis(context: &Context, args: &Init) -> Result<Genesis> {
                 name != DEV_NETWORK && !name.trim().is_empty(),
                 "a new network needs a name, other than {DEV_NETWORK:?}"
             );
-            production_genesis(name.clone(), context.dir.time_ms())
+            production_genesis(name.clone(), SystemClock.time_ms())
         }
         (_, Some(file)) => config::parse(&context.read_input(file, config::MAX_FILE_BYTES)?)
             .map_err(|cause| anyhow!("{}: {cause}", file.display()))?,

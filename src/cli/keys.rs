@@ -18,7 +18,7 @@ use crate::protocol::Hash;
 pub const DEFAULT_KEY: &str = "default";
 
 pub fn key(context: &Context, command: &Key) -> Result<()> {
-    let Home { dir, config, network } = &context.home()?;
+    let Home { dir, config, network, .. } = &context.home()?;
     let (name, key) = match command {
         Key::List => return list(context, dir),
         Key::New { name } => {

@@ -11,6 +11,7 @@ use super::outcome::{self, Followed};
 use super::output::Fields;
 use super::{Context, Reported, words};
 use crate::api::{Public, Request};
+use crate::clock::{Clock, SystemClock};
 use crate::config::compression;
 use crate::mempool::{self, Draft, Instruction, Lookup, Report, Sent};
 use crate::node::Home;
@@ -209,13 +210,13 @@ fn send(
 /// The node ended before it answered. To fail now could make the operator pay twice, so this looks
 /// at what it stored: through the next node, or by opening the directory.
 fn find_out(context: &Context, home: &Home, token: u64) -> Result<Sent> {
-    let deadline = context.dir.uptime() + ENDING_TIME;
+    let deadline = SystemClock.uptime() + ENDING_TIME;
     let found = loop {
         match context
             .apart()
             .connect(home, |node| node.ask::<Vec<Report>>(Request::Report(Lookup::Token(token))))
         {
-            Err(error) if outcome::is_node_gone(&error) && context.dir.uptime() < deadline => {
+            Err(error) if outcome::is_node_gone(&error) && SystemClock.uptime() < deadline => {
                 std::thread::sleep(POLL_INTERVAL)
             }
             found => break found,

@@ -9,7 +9,7 @@ pub use json::{
     set_aside,
 };
 pub use keys::{key_file, list_keys, load_key, read_key, reward_warning};
-pub use settings::{Config, PeerAddress, Ranged, Votes};
+pub use settings::{Config, PeerAddress};
 
 pub const CONFIG_FILE: &str = "config.json";
 pub const GENESIS_FILE: &str = "genesis.json";

@@ -4,13 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+
+use prometheus_client::metrics::histogram::Histogram;
 
 use super::durability_log::{DurabilityLog, Note, Op};
 use super::overlay::Overlay;
 use super::{Disk, File, Mode, OsDisk, Site, Space};
 use crate::error::{Result, StorageError};
-use crate::meters::{Meters, timed};
+use crate::meters::timed;
 
 const COPY_BYTES: u64 = 1 << 20;
 /// What a freshly formatted disk has at its top.
@@ -22,12 +23,12 @@ pub struct Dir {
     disk: Arc<dyn Disk>,
     root: PathBuf,
     log: Option<Arc<DurabilityLog>>,
-    meters: Arc<Meters>,
+    sync_seconds: Option<Histogram>,
 }
 
 impl Dir {
     pub fn new(disk: Arc<dyn Disk>, root: impl Into<PathBuf>) -> Self {
-        Self { disk, root: root.into(), log: None, meters: Arc::default() }
+        Self { disk, root: root.into(), log: None, sync_seconds: None }
     }
 
     /// A directory of the real machine.
@@ -57,9 +58,9 @@ impl Dir {
         self.log.as_deref()
     }
 
-    /// Those of the node that works in this directory.
-    pub fn meters(&self) -> &Meters {
-        &self.meters
+    /// Adds the time of each sync to `sync_seconds`.
+    pub fn with_sync_times(self, sync_seconds: Histogram) -> Self {
+        Self { sync_seconds: Some(sync_seconds), ..self }
     }
 
     pub fn root(&self) -> &Path {
@@ -69,14 +70,6 @@ impl Dir {
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         // Collecting the components drops a trailing `.`.
         self.root.join(name).components().collect()
-    }
-
-    pub fn time_ms(&self) -> u64 {
-        self.disk.time_ms()
-    }
-
-    pub fn uptime(&self) -> Duration {
-        self.disk.uptime()
     }
 
     /// Adds a line to the durability log, if there is one.
@@ -202,7 +195,7 @@ impl Dir {
 
     pub fn sync_dir(&self, name: impl AsRef<Path>, site: Site) -> Result<()> {
         self.call("sync", &name, |disk, path| {
-            timed(&self.meters.syncs, || disk.sync_dir(path, site))
+            timed(self.sync_seconds.as_ref(), || disk.sync_dir(path, site))
         })?;
         self.note(|| Note { site: Some(site), ..Note::on(Op::Sync, name.as_ref()) });
         Ok(())
@@ -362,7 +355,7 @@ impl Handle {
     }
 
     pub fn sync(&self, site: Site) -> Result<()> {
-        timed(&self.dir.meters.syncs, || self.file.sync(site))
+        timed(self.dir.sync_seconds.as_ref(), || self.file.sync(site))
             .map_err(StorageError::io("sync", &self.path))?;
         self.note(Op::Sync, |note| Note { site: Some(site), ..note });
         Ok(())

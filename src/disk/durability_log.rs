@@ -24,6 +24,8 @@ pub enum Op {
     Create,
     /// A frame was appended.
     Write,
+    /// Recovery read a whole frame past the cursor.
+    Found,
     Sync,
     Truncate,
     Rename,
@@ -53,6 +55,9 @@ pub struct Note {
     pub forced: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// The segment and offset where the furthest indexed frame ends, if that is past the cursor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub indexed: Option<(String, u64)>,
 }
 
 impl Note {

@@ -1,4 +1,4 @@
-//! The one door to files, syncs and the clock.
+//! The one door to files and syncs.
 //!
 //! [`Disk`] is all that the node asks of the machine, so a test can put a simulated disk under
 //! the real code. [`Dir`] is how the node calls it: errors name their file, every sync names its
@@ -13,7 +13,6 @@ mod read_only;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use dir::{Dir, Handle};
 pub use durability_log::{DurabilityLog, Line, Note, Op};
@@ -79,7 +78,7 @@ pub struct Space {
     pub free_bytes: u64,
 }
 
-/// A file system and a clock.
+/// A file system.
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, mode: Mode) -> io::Result<Arc<dyn File>>;
     fn exists(&self, path: &Path) -> io::Result<bool>;
@@ -97,10 +96,6 @@ pub trait Disk: Send + Sync {
     fn link_target(&self, _path: &Path) -> Option<PathBuf> {
         None
     }
-    /// Wall-clock time since the Unix epoch. It may jump.
-    fn time_ms(&self) -> u64;
-    /// Time since some fixed moment. It never goes back.
-    fn uptime(&self) -> Duration;
 }
 
 /// An open file, read and written by position.

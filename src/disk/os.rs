@@ -4,8 +4,7 @@ use std::fs::{self, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::Arc;
 
 use rustix::fs::{OFlags, SeekFrom, seek, syncfs};
 use rustix::io::Errno;
@@ -15,7 +14,7 @@ use super::{Disk, File, Mode, Site, Space};
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-/// The operating system's files and clocks.
+/// The operating system's files.
 #[derive(Debug, Clone, Copy)]
 pub struct OsDisk;
 
@@ -81,15 +80,6 @@ impl Disk for OsDisk {
     fn link_target(&self, path: &Path) -> Option<PathBuf> {
         let follow = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
         std::iter::successors(std::path::absolute(path).ok(), follow).take(MAX_LINKS).skip(1).last()
-    }
-
-    fn time_ms(&self) -> u64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
-    }
-
-    fn uptime(&self) -> Duration {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        START.elapsed()
     }
 }
 

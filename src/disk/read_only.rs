@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -76,13 +75,5 @@ impl Disk for ReadOnlyDisk {
 
     fn link_target(&self, path: &Path) -> Option<PathBuf> {
         OsDisk.link_target(path)
-    }
-
-    fn time_ms(&self) -> u64 {
-        OsDisk.time_ms()
-    }
-
-    fn uptime(&self) -> Duration {
-        OsDisk.uptime()
     }
 }

@@ -64,7 +64,7 @@ impl Chain {
     pub fn create(dir: impl AsRef<Path>, genesis: Genesis) -> Result<Self, Failure> {
         let (dir, refused) = (Dir::os(dir.as_ref()), |error| Kind::Invalid.because(error));
         let network = Arc::new(Network::new(genesis).map_err(refused)?);
-        let home = Home { dir: dir.clone(), config: Default::default(), network };
+        let home = Home::new(dir.clone(), Default::default(), network);
         home.network.genesis_block(&home.setup(&Stop::default()).vm)?.map_err(refused)?;
         dir.create_dir(".")?;
         let lock = lock(&dir)?;

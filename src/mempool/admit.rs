@@ -103,7 +103,7 @@ impl Mempool {
         if self.pool.read().get(&id).is_some() {
             return Ok(Ok(Submitted { id, arrived: Arrived::AlreadyWaiting }));
         }
-        let has_budget = sender == Sender::Chain || self.budget.has_any(self.setup.dir.uptime());
+        let has_budget = sender == Sender::Chain || self.budget.has_any(self.setup.clock.uptime());
         let entry = Entry::new(id, transaction.clone(), None);
         let arrived = match debit {
             None => self.admit_unsigned(view, entry, sender, has_budget),

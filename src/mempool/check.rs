@@ -142,7 +142,7 @@ impl Mempool {
         let context = BlockContext {
             chain_id: self.setup.network.chain_id,
             height: next.height,
-            time_ms: self.setup.dir.time_ms(),
+            time_ms: self.setup.clock.time_ms(),
             producer_data: &producer_data,
             limits: next.limits,
         };

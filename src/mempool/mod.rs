@@ -27,13 +27,14 @@ mod weight;
 
 use std::sync::Arc;
 
-pub use admit::{Arrived, Sender, Submitted};
+pub use admit::{Sender, Submitted};
 pub use deferred::{
     DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file, set_aside_warning,
 };
 use parking_lot::RwLock;
-pub use pool::{Pool, Waiting};
-pub use rejection::{Rejection, Verdict};
+pub use pool::Pool;
+#[cfg(feature = "internals")]
+pub use rejection::Rejection;
 pub use report::{Lookup, Report, Stage};
 pub use send::{Draft, Instruction, Sending, Sent};
 
@@ -75,7 +76,7 @@ impl Mempool {
             coin,
             pool: Arc::new(RwLock::new(Pool::new(pool_bytes))),
             deferred,
-            budget: admit::Budget::new(setup.dir.uptime()),
+            budget: admit::Budget::new(setup.clock.uptime()),
             next_block: None,
             tip,
             warnings: Arc::default(),

@@ -110,6 +110,7 @@ impl Pool {
         self.entries.is_empty()
     }
 
+    #[cfg(feature = "internals")]
     pub fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -132,7 +132,7 @@ impl Mempool {
         let header = Header {
             height: parent.height + 1,
             parent: parent.id,
-            time_ms: self.setup.dir.time_ms().max(earliest_ms),
+            time_ms: self.setup.clock.time_ms().max(earliest_ms),
             target: ancestry.target(genesis),
             votes: self.votes,
             nonce: 0,

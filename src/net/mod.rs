@@ -16,8 +16,8 @@ use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
 pub use serve::serve;
 use sockets::Sockets;
 
-use crate::api::{Api, PeerErrand, PoolCommand};
-use crate::chain::{Report, Snapshot};
+use crate::api::{Api, PeerCommand, PoolCommand};
+use crate::chain::{PeerReport, Summary};
 use crate::config::Config;
 use crate::p2p::wire::{MAX_ANNOUNCED, Message};
 use crate::p2p::{Action, Event, Listed, Machine, Settings};
@@ -34,10 +34,10 @@ pub(crate) struct Net {
     api: Api,
     machine: Machine,
     sockets: Sockets,
-    reports: Channel<Report>,
+    reports: Channel<PeerReport>,
     submitted: Channel<Vec<Transaction>>,
     /// What the machine was last told.
-    chain: Arc<Snapshot>,
+    chain: Arc<Summary>,
     listed: Arc<Listed>,
     unreadable: usize,
     arrivals: u64,
@@ -84,7 +84,7 @@ impl Net {
         });
         let mut tick_at = Duration::ZERO;
         while !shared.stop.is_requested() {
-            let now = self.api.setup.dir.uptime();
+            let now = self.api.setup.clock.uptime();
             self.gather(now);
             self.sockets.turn(&mut self.machine, now, |message| {
                 if let Message::Announce(ids) = message {
@@ -146,12 +146,12 @@ impl Net {
                 serve(&api.reader, &api.shared.pool, &read, |error| api.note_damage(&error.into()))
             }),
             Action::Close(peer) => self.sockets.close(peer),
-            // The queue is this role's alone and has room for its one errand.
-            Action::Errand(errand) => {
+            // The queue is this role's alone and has room for its one batch.
+            Action::PeerBatch(batch) => {
                 _ = api
                     .roles
-                    .errands
-                    .try_send(PeerErrand { errand, reply: self.reports.0.clone() });
+                    .from_peers
+                    .try_send(PeerCommand { batch, reply: self.reports.0.clone() });
             }
             Action::Submit(batch) => {
                 let command = PoolCommand::Relayed(batch, self.submitted.0.clone());

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::Context;
 use crossbeam::channel::{Receiver, Select, Sender, select};
 
-use crate::api::{BlockBatch, ChainCommand, Chore, PeerErrand, Reply, Shared};
-use crate::chain::{Accepted, Chain, Opening, Rebuilt, ReplayJob, Snapshot, Ticket};
+use crate::api::{BlockBatch, ChainCommand, Chore, PeerCommand, Reply, Shared};
+use crate::chain::{Accepted, Chain, Opening, Rebuilt, ReplayJob, Summary, Ticket};
 use crate::error::{Result, StorageError};
 use crate::protocol::BlockId;
 use crate::store::{Append, Reason, Store, SyncedFrame};
@@ -30,7 +30,7 @@ pub(super) struct Queues {
     pub commands: Receiver<ChainCommand>,
     pub chores: Receiver<Chore>,
     pub blocks: Receiver<BlockBatch>,
-    pub errands: Receiver<PeerErrand>,
+    pub from_peers: Receiver<PeerCommand>,
     /// One batch is out at a time, so neither this thread nor `blockfile` ever waits to send.
     pub appends: Sender<Vec<Append>>,
     pub synced: Receiver<Vec<SyncedFrame>>,
@@ -53,7 +53,7 @@ struct Loop<'a> {
     appending: bool,
     /// No step is taken before the first command.
     holding: bool,
-    /// A step comes before the next errand, or peers could keep the chain from taking any.
+    /// A step comes before the next batch, or peers could keep the chain from taking any.
     owes_step: bool,
     /// Likewise, no two chores run in a row.
     did_chore: bool,
@@ -112,8 +112,8 @@ impl Loop<'_> {
         let is_called = || !queues.commands.is_empty() || stop.is_requested();
         let importing = Arc::strong_count(&self.shared.imports) > 1;
         self.chain.expect_frames(importing);
-        if self.chain.setup().dir.uptime() >= self.disk_checked_at + TICK {
-            self.disk_checked_at = self.chain.setup().dir.uptime();
+        if self.chain.setup().clock.uptime() >= self.disk_checked_at + TICK {
+            self.disk_checked_at = self.chain.setup().clock.uptime();
             self.chain.check_disk()?;
         }
         if let Ok(frames) = queues.synced.try_recv() {
@@ -133,9 +133,9 @@ impl Loop<'_> {
             self.accept(batch)?;
         } else if self.chain.wants_blocks()
             && (self.appending || !std::mem::take(&mut self.owes_step))
-            && let Ok(errand) = queues.errands.try_recv()
+            && let Ok(batch) = queues.from_peers.try_recv()
         {
-            self.run_errand(errand)?;
+            self.accept_from_peers(batch)?;
         } else if self.appending && self.chain.wants_blocks() {
             // The sync is about to make the next step longer, and a longer step is a faster one.
             self.sleep(TICK);
@@ -149,7 +149,7 @@ impl Loop<'_> {
         if !self.appending {
             self.shared
                 .chain_ran_at
-                .store(self.chain.setup().dir.uptime().as_secs(), Ordering::Relaxed);
+                .store(self.chain.setup().clock.uptime().as_secs(), Ordering::Relaxed);
         }
         if !self.appending && self.chain.is_appending() {
             self.appending = queues.appends.send(self.chain.take_appends()).is_ok();
@@ -160,8 +160,8 @@ impl Loop<'_> {
 
     /// With no step left to take, blocks are welcome whatever the backlog.
     fn rest(&mut self) -> Result<()> {
-        if let Ok(errand) = self.queues.errands.try_recv() {
-            return self.run_errand(errand);
+        if let Ok(batch) = self.queues.from_peers.try_recv() {
+            return self.accept_from_peers(batch);
         }
         match self.queues.blocks.try_recv() {
             Ok(batch) => self.accept(batch),
@@ -177,7 +177,7 @@ impl Loop<'_> {
         let deadline = (self.answered_at + BATCH_PATIENCE).min(self.moved_at + TICK);
         self.promises.is_empty()
             && self.chain.wants_blocks()
-            && self.chain.setup().dir.uptime() < deadline
+            && self.chain.setup().clock.uptime() < deadline
     }
 
     /// Waits until some queue has something, or `patience` is over.
@@ -189,7 +189,7 @@ impl Loop<'_> {
         any.recv(&queues.commands);
         any.recv(&queues.chores);
         any.recv(&queues.blocks);
-        any.recv(&queues.errands);
+        any.recv(&queues.from_peers);
         _ = any.ready_timeout(patience);
     }
 
@@ -234,11 +234,11 @@ impl Loop<'_> {
         Ok(())
     }
 
-    fn run_errand(&mut self, PeerErrand { errand, reply }: PeerErrand) -> Result<()> {
-        let report = self.chain.run_errand(errand)?;
+    fn accept_from_peers(&mut self, PeerCommand { batch, reply }: PeerCommand) -> Result<()> {
+        let report = self.chain.accept_from_peers(batch)?;
         self.owes_step = true;
         if report.blocks.contains(&Accepted::Stored) {
-            self.answered_at = self.chain.setup().dir.uptime();
+            self.answered_at = self.chain.setup().clock.uptime();
         }
         // First, so that the node is not taken for caught up by an older best header.
         self.publish();
@@ -249,10 +249,10 @@ impl Loop<'_> {
 
     /// Shows what is committed, and only then answers those who waited for it.
     fn publish(&mut self) {
-        let Some(snapshot) = self.chain.snapshot() else { return };
+        let Some(snapshot) = self.chain.summary() else { return };
         let shown = self.shared.chain.get();
         if snapshot.metadata.tip != shown.metadata.tip || !snapshot.moving {
-            self.moved_at = self.chain.setup().dir.uptime();
+            self.moved_at = self.chain.setup().clock.uptime();
         }
         if snapshot != *shown {
             self.log_progress(&shown, &snapshot);
@@ -261,16 +261,14 @@ impl Loop<'_> {
         while let Some(Promise { results, reply, .. }) =
             self.promises.pop_front_if(|promise| self.chain.is_committed(promise.ticket))
         {
-            let stored = results.iter().filter(|(_, accepted)| *accepted == Accepted::Stored);
-            stored.for_each(|(block, _)| self.chain.acknowledge(*block));
-            self.answered_at = self.chain.setup().dir.uptime();
+            self.answered_at = self.chain.setup().clock.uptime();
             _ = reply.send(results.into_iter().map(|(_, accepted)| accepted).collect());
         }
     }
 
-    fn log_progress(&mut self, shown: &Snapshot, now: &Snapshot) {
+    fn log_progress(&mut self, shown: &Summary, now: &Summary) {
         let (before, tip, uptime) =
-            (shown.metadata.tip, now.metadata.tip, self.chain.setup().dir.uptime());
+            (shown.metadata.tip, now.metadata.tip, self.chain.setup().clock.uptime());
         if tip != before && now.best_header == tip {
             // A move that disconnected blocks has a report of its own.
             if now.metadata.moving_from.is_none_or(|origin| origin.left.is_none()) {

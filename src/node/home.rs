@@ -5,9 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use crate::chain::{Settings, Setup};
+use crate::clock::{Clock, SystemClock};
 use crate::config::{self, CONFIG_FILE, Config, FileError, GENESIS_FILE};
 use crate::disk::{Dir, DurabilityLog, Handle, Mode};
 use crate::execute::Network;
+use crate::meters::Meters;
 use crate::repair::UNFINISHED_FILE;
 use crate::signal::Stop;
 use crate::store::BLOCKS_DIR;
@@ -37,6 +39,7 @@ impl Lock {
 #[derive(Clone)]
 pub struct Home {
     pub dir: Dir,
+    pub clock: Arc<dyn Clock>,
     pub config: Config,
     pub network: Arc<Network>,
 }
@@ -67,7 +70,11 @@ impl Home {
         let network =
             Network::new(genesis).with_context(|| dir.path(GENESIS_FILE).display().to_string())?;
         let config = edited(&dir, CONFIG_FILE)?.unwrap_or_default();
-        Ok(Self { dir, config, network: Arc::new(network) })
+        Ok(Self::new(dir, config, Arc::new(network)))
+    }
+
+    pub fn new(dir: Dir, config: Config, network: Arc<Network>) -> Self {
+        Self { dir, clock: Arc::new(SystemClock), config, network }
     }
 
     /// Starts the durability log, if one is configured. Only the holder of the lock may.
@@ -83,11 +90,16 @@ impl Home {
     pub fn setup(&self, stop: &Stop) -> Setup {
         let vm =
             Arc::new(Vm::new(self.config.program_cache_mib.bytes() as usize, stop.flag.clone()));
+        let meters = Arc::<Meters>::default();
+        let mut settings = Settings::new(&self.config);
+        (settings.store.clock, settings.store.meters) = (self.clock.clone(), meters.clone());
         Setup {
-            dir: self.dir.clone(),
+            dir: self.dir.clone().with_sync_times(meters.syncs.clone()),
+            clock: self.clock.clone(),
+            meters,
             network: self.network.clone(),
             vm,
-            settings: Settings::new(&self.config),
+            settings,
         }
     }
 }

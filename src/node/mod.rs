@@ -70,12 +70,12 @@ impl Node {
             Mempool::open(setup.clone(), chain.reader().clone(), config)
         })?;
 
-        let peers = Peers::open(&setup.dir, config)?;
+        let peers = Peers::open(&setup, config)?;
 
         let (chain_sender, commands) = bounded(QUEUE);
         let (chores_sender, chores) = bounded(QUEUE);
         let (blocks_sender, blocks) = bounded(QUEUE);
-        let (errands_sender, errands) = bounded(1);
+        let (peers_sender, from_peers) = bounded(1);
         let (mempool_sender, pool_commands) = bounded(QUEUE);
         let (miner_sender, mine_commands) = bounded(QUEUE);
         let (appends_sender, appends) = bounded(1);
@@ -87,7 +87,7 @@ impl Node {
             stop: stop.clone(),
             chain: Published::new(
                 chain
-                    .snapshot()
+                    .summary()
                     .ok_or_else(|| anyhow::anyhow!("opening left frames uncommitted"))?,
             ),
             pool: mempool.pool(),
@@ -99,7 +99,7 @@ impl Node {
             file_warnings: Default::default(),
             pool_warnings: mempool.warnings(),
             replay_height: Default::default(),
-            chain_ran_at: setup.dir.uptime().as_secs().into(),
+            chain_ran_at: setup.clock.uptime().as_secs().into(),
             damage: Default::default(),
             imports: Default::default(),
         });
@@ -107,7 +107,7 @@ impl Node {
             chain: chain_sender,
             chores: chores_sender,
             blocks: blocks_sender,
-            errands: errands_sender,
+            from_peers: peers_sender,
             mempool: mempool_sender,
             miner: miner_sender,
         };
@@ -125,7 +125,7 @@ impl Node {
             commands,
             chores,
             blocks,
-            errands,
+            from_peers,
             appends: appends_sender,
             synced,
             replayed,

@@ -74,7 +74,7 @@ pub(super) fn flusher(api: &Api) -> Result<()> {
     let (stop, interval) = (&api.shared.stop, api.setup.settings.store.commit_interval);
     while !stop.is_requested() {
         let forcing = api.shared.chain.get().forcing;
-        let left = (forcing.forced_at + interval).saturating_sub(api.setup.dir.uptime());
+        let left = (forcing.forced_at + interval).saturating_sub(api.setup.clock.uptime());
         if left.is_zero() && forcing.unforced_commits > 0 && api.roles.chores.is_empty() {
             _ = api.roles.chores.try_send(Chore::Force);
         }
@@ -179,7 +179,7 @@ pub(super) fn miner(
     }
 }
 
-/// Runs whichever replay the chain's snapshot asks for, and gives one up when it no longer does.
+/// Runs whichever replay the chain's summary asks for, and gives one up when it no longer does.
 pub(super) fn replay(
     replayed: &Sender<(ReplayJob, error::Result<Rebuilt>)>,
     api: &Api,

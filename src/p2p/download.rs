@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::supply::{Assembly, Request};
 use super::wire::MAX_BLOCKS;
 use super::{Action, Machine, Offence, Peer, PeerId};
-use crate::chain::{Arrival, Source, Survey, Want};
+use crate::chain::{Arrival, Needs, Source, Want};
 use crate::protocol::CheckedBlock;
 use crate::store::{BlockKey, SLICE_BYTES};
 
@@ -47,21 +47,21 @@ impl Download {
     }
 
     /// Takes the next blocks for a peer to bring: one that is wanted alone, or a run.
-    fn assign(&mut self, survey: &Survey, Peer { tip, supply, .. }: &mut Peer) -> Option<Request> {
+    fn assign(&mut self, needs: &Needs, Peer { tip, supply, .. }: &mut Peer) -> Option<Request> {
         let untried = |want: &&Want| {
             want.block.height <= tip.block.height
                 && !self.taken.contains(&want.block)
                 && !supply.tried.contains(&want.block)
         };
-        let wants: Vec<_> = if let Some(single) = survey.singles.iter().find(untried) {
+        let wants: Vec<_> = if let Some(single) = needs.singles.iter().find(untried) {
             supply.tried.insert(single.block);
             vec![*single]
         } else {
             let is_taken = |want: &Want| self.taken.contains(&want.block);
-            while survey.wanted.get(self.cursor).is_some_and(is_taken) {
+            while needs.wanted.get(self.cursor).is_some_and(is_taken) {
                 self.cursor += 1;
             }
-            let rest = survey.wanted.iter().skip(self.cursor);
+            let rest = needs.wanted.iter().skip(self.cursor);
             let had = rest.take_while(|want| may_have(tip.block, supply.lacks, &want.block));
             had.filter(|want| !is_taken(want)).take(self.per_request.max(1)).copied().collect()
         };
@@ -83,12 +83,12 @@ fn may_have(tip: BlockKey, lacks: Option<BlockKey>, block: &BlockKey) -> bool {
     block.height <= tip.height && lacks.is_none_or(|lacks| block.height < lacks.height)
 }
 
-fn is_on_branch(survey: &Survey, block: &BlockKey) -> bool {
-    survey.wanted.binary_search_by_key(block, |want| want.block).is_ok()
+fn is_on_branch(needs: &Needs, block: &BlockKey) -> bool {
+    needs.wanted.binary_search_by_key(block, |want| want.block).is_ok()
 }
 
-fn is_wanted(survey: &Survey, block: &BlockKey) -> bool {
-    is_on_branch(survey, block) || survey.singles.iter().any(|want| want.block == *block)
+fn is_wanted(needs: &Needs, block: &BlockKey) -> bool {
+    is_on_branch(needs, block) || needs.singles.iter().any(|want| want.block == *block)
 }
 
 pub(super) fn check(bytes: Vec<u8>) -> Result<Arrival, Offence> {
@@ -124,7 +124,7 @@ impl Machine {
                 }
                 let room = bytes + SLICE_BYTES <= WINDOW_BYTES;
                 let slice = peer.supply.next_slice(|block| room || exempt == Some(*block));
-                let blocks = || room.then(|| self.download.assign(&self.survey, peer)).flatten();
+                let blocks = || room.then(|| self.download.assign(&self.needs, peer)).flatten();
                 let Some(request) = slice.or_else(blocks) else { return false };
                 bytes += SLICE_BYTES;
                 self.actions.push(Action::Send(**id, peer.supply.ask(request, self.now)));
@@ -155,7 +155,7 @@ impl Machine {
         match (SLICE_BYTES * blocks.len()).checked_div(bytes) {
             Some(fit) => self.download.per_request = fit.min(MAX_BLOCKS),
             None if blocks.is_empty() => {
-                let lacked = asked.first().filter(|block| is_on_branch(&self.survey, block));
+                let lacked = asked.first().filter(|block| is_on_branch(&self.needs, block));
                 supply.lacks = supply.lacks.iter().chain(lacked).min().copied();
             }
             None => {}
@@ -215,27 +215,27 @@ impl Machine {
         if arrival.key() != block {
             return Err(format!("it sent {} in place of {block}", arrival.key()));
         }
-        if is_wanted(&self.survey, &block) && self.download.taken.insert(block) {
+        if is_wanted(&self.needs, &block) && self.download.taken.insert(block) {
             self.download.progressed(block, usize::MAX, self.now);
             self.queue_block(id, arrival, Source::Requested);
         }
         Ok(())
     }
 
-    /// Brings what is being fetched in line with a new survey.
-    pub(super) fn resurvey(&mut self) {
-        let (survey, download) = (&self.survey, &mut self.download);
+    /// Brings what is being fetched in line with what the chain now needs.
+    pub(super) fn follow_needs(&mut self) {
+        let (needs, download) = (&self.needs, &mut self.download);
         download.cursor = 0;
-        if download.front.map(|(front, _)| front) != survey.wanted.first().map(|want| want.block) {
+        if download.front.map(|(front, _)| front) != needs.wanted.first().map(|want| want.block) {
             download.front_bytes = 0;
         }
-        download.front = survey.wanted.first().map(|Want { block, .. }| {
+        download.front = needs.wanted.first().map(|Want { block, .. }| {
             download.front.filter(|(front, _)| front == block).unwrap_or((*block, self.now))
         });
         for Peer { supply, .. } in self.peers.values_mut() {
-            supply.lacks.take_if(|block| !is_on_branch(survey, block));
-            supply.tried.retain(|block| is_wanted(survey, block));
-            let unwanted = supply.assemblies.extract_if(.., |open| !is_wanted(survey, &open.block));
+            supply.lacks.take_if(|block| !is_on_branch(needs, block));
+            supply.tried.retain(|block| is_wanted(needs, block));
+            let unwanted = supply.assemblies.extract_if(.., |open| !is_wanted(needs, &open.block));
             download.release(unwanted.map(|open| open.block));
         }
     }

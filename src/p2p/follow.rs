@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::wire::{MAX_HEADERS, Message};
 use super::{Machine, Offence, Peer, PeerId, unasked};
-use crate::chain::{Followed, HeaderRun, Refusal, Scout};
+use crate::chain::{Followed, HeaderRun, Refusal, UnindexedChain};
 use crate::protocol::Header;
 use crate::store::BlockKey;
 
@@ -41,7 +41,7 @@ enum State {
     Asked {
         since: Duration,
         leads: bool,
-        scout: Option<Scout>,
+        unindexed: Option<UnindexedChain>,
     },
     /// The chain has the run, or is about to.
     Checking {
@@ -86,11 +86,11 @@ impl Talk {
 
 impl Machine {
     pub(super) fn ask_for_headers(&mut self) {
-        let (now, survey) = (self.now, &self.survey);
-        if survey.locator.is_empty() {
+        let (now, needs) = (self.now, &self.needs);
+        if needs.locator.is_empty() {
             return;
         }
-        let is_ahead = |peer: &Peer| peer.tip.work > survey.best_work;
+        let is_ahead = |peer: &Peer| peer.tip.work > needs.best_work;
         self.heard = self.heard
             || self.peers.values().any(|peer| {
                 (peer.talk.finished || !is_ahead(peer)) && self.book.is_configured(&peer.link)
@@ -100,7 +100,7 @@ impl Machine {
         }
         let due = self.peers.iter_mut().filter(|(id, peer)| {
             is_ahead(peer)
-                && peer.talk.is_due(now, !survey.headers_full)
+                && peer.talk.is_due(now, !needs.headers_full)
                 && self.handover.pushes_of(**id) == 0
         });
         // The longest wait comes first, so neither a new connection nor a dialled one keeps the lead.
@@ -109,8 +109,8 @@ impl Machine {
         });
         if let Some((&id, Peer { talk, .. })) = next {
             (talk.began, talk.news, talk.floor) = (Some(now), false, 0);
-            talk.state = State::Asked { since: now, leads: true, scout: None };
-            self.send(id, Message::GetHeaders(self.survey.locator.clone()));
+            talk.state = State::Asked { since: now, leads: true, unindexed: None };
+            self.send(id, Message::GetHeaders(self.needs.locator.clone()));
         }
     }
 
@@ -122,7 +122,7 @@ impl Machine {
     ) -> Result<(), Offence> {
         let Some(Peer { talk, link, .. }) = self.peers.get_mut(&id) else { return Ok(()) };
         let leads = talk.leads(self.now);
-        let State::Asked { scout, .. } = std::mem::take(&mut talk.state) else {
+        let State::Asked { unindexed, .. } = std::mem::take(&mut talk.state) else {
             return Err(unasked("headers"));
         };
         if headers.first().is_none_or(|first| first.height <= talk.floor) {
@@ -134,7 +134,7 @@ impl Machine {
         }
         talk.state = State::Checking { leads, full: headers.len() == MAX_HEADERS, more };
         let run = HeaderRun::new(headers).ok_or("its headers do not follow one another")?;
-        self.handover.add_headers(id, run, scout);
+        self.handover.add_headers(id, run, unindexed);
         Ok(())
     }
 
@@ -143,17 +143,17 @@ impl Machine {
         let Some(Peer { talk, link, .. }) = self.peers.get_mut(&id) else { return };
         let State::Checking { full, more, .. } = talk.state else { return };
         let (now, host) = (self.now, link.host);
-        let (refused, mut shortcut) = (talk.refused.take(), self.survey.locator.first().copied());
-        let (after, leads, scout) = match followed {
-            Followed::Indexed { last, grew } if more && !(grew && self.survey.headers_full) => {
+        let (refused, mut shortcut) = (talk.refused.take(), self.needs.locator.first().copied());
+        let (after, leads, unindexed) = match followed {
+            Followed::Indexed { last, grew } if more && !(grew && self.needs.headers_full) => {
                 (last, grew && full, None)
             }
             Followed::Indexed { grew: true, .. } => {
                 talk.news |= more;
                 return talk.end(now);
             }
-            Followed::Lighter { last, scout } if more => (last, false, Some(scout)),
-            Followed::Again { after, scout } => (after, false, Some(scout)),
+            Followed::Lighter { last, unindexed } if more => (last, false, Some(unindexed)),
+            Followed::Again { after, unindexed } => (after, false, Some(unindexed)),
             Followed::AboveInvalid { block, refusal, last, furthest } if more => {
                 (talk.refused, shortcut) = (refused.or(Some((block, refusal))), Some(furthest));
                 (last, false, None)
@@ -164,13 +164,13 @@ impl Machine {
                 return self.refuse(id, host, block, &refusal);
             }
             _ => {
-                talk.news |= self.survey.headers_full;
+                talk.news |= self.needs.headers_full;
                 return talk.end(now + NEWS_PAUSE);
             }
         };
         // Another peer may have brought the same branch further.
-        let best = shortcut.filter(|best| scout.is_none() && best.height > after.height);
-        (talk.floor, talk.state) = (after.height, State::Asked { since: now, leads, scout });
+        let best = shortcut.filter(|best| unindexed.is_none() && best.height > after.height);
+        (talk.floor, talk.state) = (after.height, State::Asked { since: now, leads, unindexed });
         self.send(id, Message::GetHeaders(best.into_iter().chain([after]).collect()));
     }
 

@@ -1,4 +1,4 @@
-//! Between peers and the chain. One errand is out at a time, and whatever comes meanwhile goes
+//! Between peers and the chain. One batch is out at a time, and whatever comes meanwhile goes
 //! with the next, so the longer the chain's steps, the larger its batches.
 
 use std::collections::VecDeque;
@@ -11,12 +11,12 @@ use super::trouble::Early;
 use super::wire::Message;
 use super::{Action, Machine, Offence, PeerId, Read};
 use crate::chain::{
-    Accepted, Arrival, Errand, HeaderRun, Refusal, Report, Scout, Snapshot, Source,
+    Accepted, Arrival, HeaderRun, PeerBatch, PeerReport, Refusal, Source, Summary, UnindexedChain,
 };
 use crate::protocol::{HeaderError, MAX_CLOCK_LEAD_MS};
 use crate::store::BlockKey;
 
-const RUNS_PER_ERRAND: usize = 4;
+const RUNS_PER_BATCH: usize = 4;
 /// More pushed blocks than this wait for the chain from no peer. The rest are fetched if need be.
 const PUSHES_PER_PEER: usize = 2;
 /// A new tip is pushed to this many peers. The others ask for it, unless they have it by then.
@@ -27,13 +27,13 @@ const SENDERS_KEPT: usize = 32_768;
 #[derive(Default)]
 pub(super) struct Handover {
     blocks: Vec<(Delivery, Arrival)>,
-    headers: VecDeque<(PeerId, HeaderRun, Option<Scout>)>,
+    headers: VecDeque<(PeerId, HeaderRun, Option<UnindexedChain>)>,
     out: Option<(Vec<Delivery>, Vec<PeerId>)>,
     /// Of the requested blocks, those that are out included.
     bytes: usize,
     pushers: Vec<PeerId>,
-    /// The last survey is as good as a new one.
-    surveyed: bool,
+    /// What the chain last said it needs still holds.
+    knows_needs: bool,
     /// Who sent the latest blocks, since a block fails only when it is executed.
     senders: VecDeque<(BlockKey, Host)>,
 }
@@ -55,12 +55,12 @@ impl Handover {
         self.pushers.iter().filter(|pusher| **pusher == peer).count()
     }
 
-    pub fn add_headers(&mut self, peer: PeerId, run: HeaderRun, scout: Option<Scout>) {
-        self.headers.push_back((peer, run, scout));
+    pub fn add_headers(&mut self, peer: PeerId, run: HeaderRun, unindexed: Option<UnindexedChain>) {
+        self.headers.push_back((peer, run, unindexed));
     }
 
-    pub fn want_survey(&mut self) {
-        self.surveyed = false;
+    pub fn renew_needs(&mut self) {
+        self.knows_needs = false;
     }
 }
 
@@ -93,9 +93,9 @@ impl Machine {
             return;
         }
         let (abandon, handover) = (self.hopeless(), &mut self.handover);
-        // A node with no peers has no use for a survey.
-        let survey = !handover.surveyed && !self.peers.is_empty();
-        if handover.blocks.is_empty() && handover.headers.is_empty() && abandon.is_none() && !survey
+        // A node with no peers need not ask.
+        let needs = !handover.knows_needs && !self.peers.is_empty();
+        if handover.blocks.is_empty() && handover.headers.is_empty() && abandon.is_none() && !needs
         {
             return;
         }
@@ -103,15 +103,15 @@ impl Machine {
         let (deliveries, blocks): (Vec<_>, _) = (handover.blocks.drain(..))
             .map(|(delivery, arrival)| (delivery, (arrival, delivery.source)))
             .unzip();
-        let runs = handover.headers.drain(..handover.headers.len().min(RUNS_PER_ERRAND));
-        let (talkers, headers) = runs.map(|(id, run, scout)| (id, (run, scout))).unzip();
+        let runs = handover.headers.drain(..handover.headers.len().min(RUNS_PER_BATCH));
+        let (talkers, headers) = runs.map(|(id, run, unindexed)| (id, (run, unindexed))).unzip();
         handover.senders.extend(deliveries.iter().map(|delivery| (delivery.block, delivery.host)));
         handover.senders.drain(..handover.senders.len().saturating_sub(SENDERS_KEPT));
-        (handover.out, handover.surveyed) = (Some((deliveries, talkers)), true);
-        self.actions.push(Action::Errand(Errand { blocks, headers, abandon }));
+        (handover.out, handover.knows_needs) = (Some((deliveries, talkers)), true);
+        self.actions.push(Action::PeerBatch(PeerBatch { blocks, headers, abandon }));
     }
 
-    pub(super) fn reported(&mut self, Report { blocks, headers, survey }: Report) {
+    pub(super) fn reported(&mut self, PeerReport { blocks, headers, needs }: PeerReport) {
         let Some((deliveries, talkers)) = self.handover.out.take() else { return };
         let waiting =
             |source| self.handover.blocks.iter().filter(move |(it, _)| it.source == source);
@@ -119,9 +119,9 @@ impl Machine {
         let pushers = waiting(Source::Pushed).map(|(delivery, _)| delivery.peer).collect();
         (self.handover.bytes, self.handover.pushers) = (bytes, pushers);
 
-        let old = std::mem::replace(&mut self.survey, survey);
+        let old = std::mem::replace(&mut self.needs, needs);
         let was_single = |it: &Delivery| old.singles.iter().any(|want| want.block == it.block);
-        if self.survey.best_work < old.best_work || deliveries.iter().any(was_single) {
+        if self.needs.best_work < old.best_work || deliveries.iter().any(was_single) {
             self.renew_talks();
         }
         for (Delivery { block, peer, host, source }, accepted) in deliveries.into_iter().zip(blocks)
@@ -131,7 +131,7 @@ impl Machine {
                 self.refuse(peer, host, block, &refusal);
             }
         }
-        self.resurvey();
+        self.follow_needs();
         talkers.into_iter().zip(headers).for_each(|(id, followed)| self.followed(id, followed));
     }
 
@@ -157,9 +157,9 @@ impl Machine {
         }
     }
 
-    pub(super) fn chain_changed(&mut self, chain: Arc<Snapshot>) {
+    pub(super) fn chain_changed(&mut self, chain: Arc<Summary>) {
         let old = std::mem::replace(&mut self.chain, chain.clone());
-        self.handover.want_survey();
+        self.handover.renew_needs();
         if chain.marks != old.marks {
             self.renew_talks();
         }

@@ -31,7 +31,7 @@ pub use book::Listed;
 pub use listing::{Absent, Listing, PeerInfo};
 use wire::{Claim, Message, WireError};
 
-use crate::chain::{Errand, Report, Snapshot, Survey};
+use crate::chain::{Needs, PeerBatch, PeerReport, Summary};
 use crate::config::PeerAddress;
 use crate::protocol::{ChainId, Transaction, TxId};
 use crate::store::BlockKey;
@@ -65,11 +65,11 @@ pub enum Event {
     Closed(PeerId, String),
     Received(PeerId, Result<Message, WireError>),
     /// The chain committed something.
-    Chain(Arc<Snapshot>),
+    Chain(Arc<Summary>),
     /// A reader found a frame that no longer reads back.
     Unreadable,
-    /// Answers [`Action::Errand`].
-    Report(Report),
+    /// Answers [`Action::PeerBatch`].
+    Report(PeerReport),
     /// Answers [`Action::Submit`], with those that the mempool had no time for yet.
     Submitted(Vec<Transaction>),
     /// These entered the mempool.
@@ -91,7 +91,7 @@ pub enum Action {
     Serve(PeerId, Read),
     Close(PeerId),
     /// At most one is out at a time, and so is one `Submit`.
-    Errand(Errand),
+    PeerBatch(PeerBatch),
     Submit(Vec<Transaction>),
 }
 
@@ -131,9 +131,9 @@ pub struct Machine {
     now: Duration,
     rng: fastrand::Rng,
     actions: Vec<Action>,
-    chain: Arc<Snapshot>,
+    chain: Arc<Summary>,
     /// From the chain's last report.
-    survey: Survey,
+    needs: Needs,
     peers: BTreeMap<PeerId, Peer>,
     links: links::Links,
     book: book::Book,
@@ -149,8 +149,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(settings: Settings, chain: Arc<Snapshot>, remembered: &[SocketAddr]) -> Self {
-        let (actions, survey, peers, links, download, handover, relay) = Default::default();
+    pub fn new(settings: Settings, chain: Arc<Summary>, remembered: &[SocketAddr]) -> Self {
+        let (actions, needs, peers, links, download, handover, relay) = Default::default();
         Self {
             now: Duration::ZERO,
             rng: fastrand::Rng::with_seed(settings.node),
@@ -161,7 +161,7 @@ impl Machine {
             settings,
             chain,
             actions,
-            survey,
+            needs,
             peers,
             links,
             download,
@@ -187,7 +187,7 @@ impl Machine {
                 }
             }
             Event::Chain(chain) => self.chain_changed(chain),
-            Event::Unreadable => self.handover.want_survey(),
+            Event::Unreadable => self.handover.renew_needs(),
             Event::Report(report) => self.reported(report),
             Event::Submitted(busy) => self.submitted(busy),
             Event::Pooled(ids) => self.announce(&ids),

@@ -48,12 +48,12 @@ fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> {
 /// Runs `action` within a block's limits and `allowance`, after the transactions in `earlier`.
 pub fn call(
     view: &View,
-    Setup { vm, dir, network, .. }: &Setup,
+    Setup { vm, clock, network, .. }: &Setup,
     earlier: &[Arc<Transaction>],
     action: Action,
     allowance: Allowance,
 ) -> Answer<CallResult> {
-    let context = next_context(view, dir.time_ms())?;
+    let context = next_context(view, clock.time_ms())?;
     let limits = context.limits;
     let state = Proved::new(view, view.metadata.state_root);
     // The transactions' own limits bound the work, and they need not fit in one block together.

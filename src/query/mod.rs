@@ -14,15 +14,11 @@ mod votes;
 
 pub use blocks::{BlockStatus, BlockSummary, Fate, Fates, block, block_slice, resolve};
 pub use call::{Allowance, CallResult, call};
-pub use contents::{Contents, Does, SignedBy};
+pub use contents::{Contents, Does};
 pub use error::{Answer, Failure, Kind, STOPPING};
 pub use feed::{FeedItem, FeedKind, feed};
-pub use history::{
-    EventFilter, EventItem, EventJson, Occurrence, ReceiptJson, events, occurrences,
-};
+pub use history::{EventFilter, EventItem, Occurrence, ReceiptJson, events, occurrences};
 pub use page::{List, Page};
-pub use records::{
-    Record, RecordItem, RecordRead, account, record, record_part, records, whole_value,
-};
-pub use status::{Durability, Live, Replaying, Status, status};
+pub use records::{Record, RecordRead, account, record, record_part, records, whole_value};
+pub use status::{Live, Status, status};
 pub use votes::Voting;

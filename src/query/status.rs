@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::votes::Voting;
-use crate::chain::{Recovery, Snapshot};
+use crate::chain::{Recovery, Summary};
 use crate::execute::Network;
 use crate::protocol::{BlockId, ChainId, Hash, Limits, Work};
 use crate::store::{FORMAT, Reorganization};
@@ -69,7 +69,7 @@ pub struct Live {
     pub warnings: Vec<String>,
 }
 
-pub fn status(network: &Network, chain: &Snapshot, live: Live) -> Status {
+pub fn status(network: &Network, chain: &Summary, live: Live) -> Status {
     let (metadata, forcing) = (&chain.metadata, &chain.forcing);
     Status {
         running: live.running,

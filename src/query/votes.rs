@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::chain::Snapshot;
+use crate::chain::Summary;
 use crate::protocol::{Genesis, Limits, epoch_limits};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Voting {
 }
 
 impl Voting {
-    pub(super) fn of(genesis: &Genesis, chain: &Snapshot, own: Limits) -> Option<Self> {
+    pub(super) fn of(genesis: &Genesis, chain: &Summary, own: Limits) -> Option<Self> {
         let (epoch, medians) =
             (chain.metadata.tip.height / genesis.epoch_blocks, chain.medians.clone()?);
         let three = <[Limits; 3]>::try_from(&medians[..]);

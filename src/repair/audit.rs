@@ -137,7 +137,7 @@ impl Run {
             return Err(format!("a rename or a truncation is not followed by a sync of {owed:?}"));
         }
         match note.op {
-            Op::Start => {}
+            Op::Start | Op::Found => {}
             Op::Open => {
                 (self.cursor, self.commits, self.stored_a_block, self.database_syncs) =
                     (Some((file, offset)), 0, false, 0)

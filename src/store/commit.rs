@@ -156,13 +156,13 @@ impl Store {
             }
             Err(error) => return Err(error),
         };
-        let now = self.dir.uptime();
+        let now = self.options.clock.uptime();
         self.forcing.unforced_work += now.saturating_sub(began);
         self.forcing.large_step =
             changes as u64 > LARGE_CHANGES.max(metadata.records / LARGE_SHARE);
         let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
         let forced = reason.is_some();
-        timed(self.dir.meters().commits(forced), || match self.options.spills(changes) {
+        timed(Some(self.options.meters.commits(forced)), || match self.options.spills(changes) {
             true => {
                 self.reader.engine.commit_spilled(transaction, forced, self.options.helpers > 0)
             }
@@ -183,11 +183,12 @@ impl Store {
             };
         }
         self.dir.note(|| Note {
-            offset: Some(indexed.offset),
+            offset: Some(cursor.offset),
+            indexed: (cursor != indexed).then(|| (segment_name(indexed.file), indexed.offset)),
             block: Some(metadata.tip.id),
             forced: Some(forced),
             reason: reason.map(|reason| reason.name().into()),
-            ..Note::on(Op::Commit, segment_name(indexed.file))
+            ..Note::on(Op::Commit, segment_name(cursor.file))
         });
         step.frames.keys().for_each(|block| self.reader.blocks.clear_unreadable(block));
         self.segment_ends.committed();

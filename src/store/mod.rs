@@ -27,7 +27,6 @@ pub use engine::{Table, TableSize, WrittenPages, set_panic_hook};
 pub use history::{History, Place, Subject};
 pub use open::{DATABASE_FILE, FORMAT, Inspected, Options};
 pub use rows::{BlockKey, Fills, HeaderRow, Marks, Metadata, Origin, Reorganization, Status};
-pub use segments::Older;
 pub use step::{Action, Crossing, Executed, Fill, Signal, Step, Unusable};
 pub use value::PART_BYTES;
 pub use view::{Reader, View};

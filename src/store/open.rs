@@ -19,9 +19,11 @@ use super::rows::{
 use super::segments::{Older, SegmentEnds};
 use super::step::{Action, Executed, Step};
 use super::view::{Reader, required};
+use crate::clock::Clock;
 use crate::disk::{Dir, Handle, Mode, Note, Op, Site};
 use crate::error::{Result, StorageError};
 use crate::execute::Effects;
+use crate::meters::Meters;
 use crate::protocol::{ChainId, EMPTY_BLOCK_BYTES, Hash, Header, Limits, Work};
 
 pub const DATABASE_FILE: &str = "chain.redb";
@@ -37,8 +39,10 @@ const GENESIS_FRAME: Location =
     Location { file: 0, offset: SEGMENT_HEADER_BYTES, length: EMPTY_BLOCK_BYTES };
 
 /// A store has no globals: a replay or a reindex runs a second one beside the node's.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Options {
+    pub clock: Arc<dyn Clock>,
+    pub meters: Arc<Meters>,
     /// The database's name in the data directory.
     pub file: PathBuf,
     /// Shared between redb's cache and the changes of a step.
@@ -200,11 +204,13 @@ impl Store {
             ..Step::default()
         };
         store
-            .commit(&step, dir.uptime(), Some(Reason::Opening), &|| false)?
+            .commit(&step, options.clock.uptime(), Some(Reason::Opening), &|| false)?
             .map_err(|unusable| unusable.cause)?;
         // Genesis is never disconnected, so what it replaced is not kept.
         let prune = Step { action: Action::Prune { height: 0 }, ..Step::default() };
-        store.commit(&prune, dir.uptime(), None, &|| false)?.map_err(|unusable| unusable.cause)?;
+        store
+            .commit(&prune, options.clock.uptime(), None, &|| false)?
+            .map_err(|unusable| unusable.cause)?;
         store.close()?;
         dir.rename(beside, &options.file)
     }
@@ -227,7 +233,7 @@ impl Store {
             ..Note::on(Op::Open, segment_name(file))
         });
         let forcing = Forcing {
-            forced_at: dir.uptime(),
+            forced_at: options.clock.uptime(),
             forced_height: metadata.tip.height,
             forced_segment: file,
             ..Forcing::default()

@@ -258,6 +258,7 @@ impl View {
     }
 
     /// Visits a table's rows as they are stored, from the key `from` on.
+    #[cfg(feature = "internals")]
     pub fn raw_rows(
         &self,
         table: Table,

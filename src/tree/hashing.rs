@@ -6,9 +6,9 @@ use crate::protocol::{Domain, Hash, hash_pairs};
 
 const LEAF_BIT: u8 = 0x80;
 
-/// A subtree whose hash a [`Plan`] will give.
+/// A subtree whose hash a [`Hashing`] will give.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Planned {
+pub(super) struct Subtree {
     slot: u32,
     /// How many records it has, up to 2. That decides how it joins its sibling.
     records: u8,
@@ -16,7 +16,7 @@ pub(super) struct Planned {
     round: u16,
 }
 
-impl Planned {
+impl Subtree {
     pub const EMPTY: Self = Self { slot: 0, records: 0, round: 0 };
 
     /// Whether the two hold enough records for a node above them.
@@ -25,7 +25,7 @@ impl Planned {
     }
 }
 
-pub(super) struct Plan {
+pub(super) struct Hashing {
     hashes: Vec<[u8; 32]>,
     leaf_inputs: Vec<[u8; 64]>,
     leaf_slots: Vec<u32>,
@@ -33,7 +33,7 @@ pub(super) struct Plan {
     rounds: Vec<Vec<[u32; 3]>>,
 }
 
-impl Plan {
+impl Hashing {
     pub fn new() -> Self {
         Self { hashes: vec![[0; 32]], leaf_inputs: vec![], leaf_slots: vec![], rounds: vec![] }
     }
@@ -44,23 +44,23 @@ impl Plan {
     }
 
     /// A subtree whose hash is already known.
-    pub fn known(&mut self, hash: &Hash) -> Planned {
+    pub fn known(&mut self, hash: &Hash) -> Subtree {
         if *hash == Hash::ZERO {
-            return Planned::EMPTY;
+            return Subtree::EMPTY;
         }
         let records = if hash.0[0] & LEAF_BIT == 0 { 2 } else { 1 };
-        Planned { slot: self.slot(hash.0), records, round: 0 }
+        Subtree { slot: self.slot(hash.0), records, round: 0 }
     }
 
-    pub fn leaf(&mut self, key: &[u8; 32], value_hash: &Hash) -> Planned {
+    pub fn leaf(&mut self, key: &[u8; 32], value_hash: &Hash) -> Subtree {
         let slot = self.slot([0; 32]);
         self.leaf_inputs.push(pair(key, &value_hash.0));
         self.leaf_slots.push(slot);
-        Planned { slot, records: 1, round: 0 }
+        Subtree { slot, records: 1, round: 0 }
     }
 
     /// The parent of two subtrees. A lone record rises, so it sits where it is first alone.
-    pub fn join(&mut self, left: Planned, right: Planned) -> Planned {
+    pub fn join(&mut self, left: Subtree, right: Subtree) -> Subtree {
         if !left.needs_node_with(right) {
             return if left.records == 0 { right } else { left };
         }
@@ -70,13 +70,13 @@ impl Plan {
             self.rounds.push(vec![]);
         }
         self.rounds[usize::from(round)].push([left.slot, right.slot, slot]);
-        Planned { slot, records: 2, round: round + 1 }
+        Subtree { slot, records: 2, round: round + 1 }
     }
 
     /// The subtree at `depth` that has these leaves, which are in key order.
-    pub fn leaves(&mut self, depth: usize, leaves: &[Leaf]) -> Planned {
+    pub fn leaves(&mut self, depth: usize, leaves: &[Leaf]) -> Subtree {
         match leaves {
-            [] => Planned::EMPTY,
+            [] => Subtree::EMPTY,
             // Only leaves that do not belong together can still share a subtree past the last bit.
             [leaf, ..] if leaves.len() == 1 || depth >= 256 => {
                 self.leaf(&leaf.key.0, &leaf.value.hash)
@@ -90,7 +90,7 @@ impl Plan {
     }
 
     /// The subtree above a run of neighbours, a power of two in number.
-    pub fn above(&mut self, subtrees: &[Planned]) -> Planned {
+    pub fn above(&mut self, subtrees: &[Subtree]) -> Subtree {
         if let [only] = subtrees {
             return *only;
         }
@@ -120,11 +120,11 @@ impl Plan {
     }
 }
 
-/// A plan that has run.
+/// Hashing that has run.
 pub(super) struct Hashed(Vec<[u8; 32]>);
 
 impl Hashed {
-    pub fn of(&self, subtree: Planned) -> Hash {
+    pub fn of(&self, subtree: Subtree) -> Hash {
         Hash(self.0[subtree.slot as usize])
     }
 }
@@ -167,14 +167,14 @@ impl Row {
 
     /// The hash of the subtree that this row is the top of.
     pub fn hash(&self, depth: usize) -> Hash {
-        let mut plan = Plan::new();
+        let mut hashing = Hashing::new();
         let top = match self {
-            Self::Bucket(leaves) => plan.leaves(depth, leaves),
+            Self::Bucket(leaves) => hashing.leaves(depth, leaves),
             Self::Branch(children) => {
-                let children = children.map(|child| plan.known(&child.hash));
-                plan.above(&children)
+                let children = children.map(|child| hashing.known(&child.hash));
+                hashing.above(&children)
             }
         };
-        plan.run().of(top)
+        hashing.run().of(top)
     }
 }

@@ -10,15 +10,6 @@ use crate::protocol::{Hash, RecordKey};
 /// The most rows that a [`Lookup`] keeps: a few MiB.
 const KEPT_ROWS: usize = 4_096;
 
-/// The tree of no records.
-pub struct NoRows;
-
-impl Rows for NoRows {
-    fn row(&self, _: &Position) -> Result<Option<Row>> {
-        Ok(None)
-    }
-}
-
 /// A stored tree, with changes on top.
 pub struct Patched<'a> {
     stored: &'a dyn Rows,

@@ -20,8 +20,10 @@ mod sweep;
 mod timeline;
 mod walk;
 
-pub use memory::{Lookup, NoRows, Patched};
+pub use memory::{Lookup, Patched};
 pub use proof::{Proof, ProofError, ProofLeaf};
-pub use row::{BUCKET_LEAVES, Child, Digest, LEVELS, Leaf, Position, Row, Rows};
+pub use row::{BUCKET_LEAVES, Digest, LEVELS, Position, Row, Rows};
 pub use sweep::{Swept, Update, sweep};
 pub use walk::walk;
+#[cfg(feature = "internals")]
+pub use {row::Child, row::Leaf};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::hashing::{Plan, Planned, split};
+use super::hashing::{Hashing, Subtree, split};
 use super::row::{Child, Leaf, Position, Row, Rows, bit};
 use crate::error::Result;
 use crate::protocol::{Domain, Hash, RecordKey, hash};
@@ -38,13 +38,13 @@ impl Proof {
     /// Reads the path of `key`. Nothing is checked: [`Proof::value_hash`] does that.
     #[doc(hidden)]
     pub fn read(rows: &dyn Rows, key: &RecordKey) -> Result<Self> {
-        let mut plan = Plan::new();
+        let mut hashing = Hashing::new();
         let mut siblings = vec![];
         let mut position = Position::ROOT;
         let leaves = loop {
             match rows.row(&position)? {
                 Some(Row::Branch(children)) if position.can_branch() => {
-                    beside_children(&mut plan, &mut siblings, &children[..], key);
+                    beside_children(&mut hashing, &mut siblings, &children[..], key);
                     // The path may end at a lone record of a neighbouring slot, which has risen.
                     let ended = siblings.len() - position.depth();
                     let width = children.len() >> ended;
@@ -58,8 +58,8 @@ impl Proof {
                 _ => break vec![],
             }
         };
-        let leaf = beside_leaves(&mut plan, &mut siblings, &leaves, key);
-        let hashed = plan.run();
+        let leaf = beside_leaves(&mut hashing, &mut siblings, &leaves, key);
+        let hashed = hashing.run();
         Ok(Self {
             siblings: siblings.into_iter().map(|sibling| hashed.of(sibling)).collect(),
             leaf: leaf.map(|leaf| ProofLeaf { key: leaf.key, value_hash: leaf.value.hash }),
@@ -73,21 +73,21 @@ impl Proof {
         if depth > 256 || !self.leaf.iter().all(on_path) {
             return Err(ProofError::Path);
         }
-        let mut plan = Plan::new();
+        let mut hashing = Hashing::new();
         let mut subtree =
-            self.leaf.map_or(Planned::EMPTY, |leaf| plan.leaf(&leaf.key.0, &leaf.value_hash));
+            self.leaf.map_or(Subtree::EMPTY, |leaf| hashing.leaf(&leaf.key.0, &leaf.value_hash));
         for (depth, sibling) in self.siblings.iter().enumerate().rev() {
-            let sibling = plan.known(sibling);
+            let sibling = hashing.known(sibling);
             // A lone sibling would rise through an empty path, and so could hide the record.
             if !subtree.needs_node_with(sibling) {
                 return Err(ProofError::Path);
             }
             subtree = match bit(&key.0, depth) {
-                false => plan.join(subtree, sibling),
-                true => plan.join(sibling, subtree),
+                false => hashing.join(subtree, sibling),
+                true => hashing.join(sibling, subtree),
             };
         }
-        if plan.run().of(subtree) != *root {
+        if hashing.run().of(subtree) != *root {
             return Err(ProofError::Root);
         }
         Ok(self.leaf.filter(|leaf| leaf.key == *key).map(|leaf| leaf.value_hash))
@@ -107,24 +107,24 @@ impl Proof {
 
 /// Follows the path through a branch row, for as long as two or more records lie below.
 fn beside_children(
-    plan: &mut Plan,
-    siblings: &mut Vec<Planned>,
+    hashing: &mut Hashing,
+    siblings: &mut Vec<Subtree>,
     mut below: &[Child],
     key: &RecordKey,
 ) {
     while below.len() > 1 && below.iter().map(|child| usize::from(child.count)).sum::<usize>() > 1 {
         let (left, right) = below.split_at(below.len() / 2);
         let (own, other) = if bit(&key.0, siblings.len()) { (right, left) } else { (left, right) };
-        let other: Vec<_> = other.iter().map(|child| plan.known(&child.hash)).collect();
-        siblings.push(plan.above(&other));
+        let other: Vec<_> = other.iter().map(|child| hashing.known(&child.hash)).collect();
+        siblings.push(hashing.above(&other));
         below = own;
     }
 }
 
 /// Follows the path through a bucket, to the one leaf or the gap where it ends.
 fn beside_leaves<'a>(
-    plan: &mut Plan,
-    siblings: &mut Vec<Planned>,
+    hashing: &mut Hashing,
+    siblings: &mut Vec<Subtree>,
     mut below: &'a [Leaf],
     key: &RecordKey,
 ) -> Option<&'a Leaf> {
@@ -132,7 +132,7 @@ fn beside_leaves<'a>(
         let depth = siblings.len();
         let (left, right) = split(depth, below);
         let (own, other) = if bit(&key.0, depth) { (right, left) } else { (left, right) };
-        siblings.push(plan.leaves(depth + 1, other));
+        siblings.push(hashing.leaves(depth + 1, other));
         below = own;
     }
     below.first()

@@ -2,15 +2,15 @@
 //!
 //! Each row is read once and written once, and none is kept, yet every block gets its root.
 
-use super::hashing::{Plan, Planned};
+use super::hashing::{Hashing, Subtree};
 use super::row::{BUCKET_LEAVES, Child, Digest, FANOUT, Leaf, MANY, Position, Row, Rows, bit};
 use super::timeline::{Timelines, Version};
 use crate::error::Result;
 use crate::protocol::{Hash, RecordKey};
 
-/// Above this many updates, a subtree's children are hashed one by one. That keeps a plan within
+/// Above this many updates, a subtree's children are hashed one by one. That keeps the hashing within
 /// the processor's cache, and still large enough to fill the lanes.
-const PLAN_UPDATES: usize = 2_048;
+const BATCH_UPDATES: usize = 2_048;
 
 /// What one block did to one record.
 pub trait Update {
@@ -88,10 +88,10 @@ struct Sweep<'a, 'w> {
 
 /// Subtrees that are hashed together.
 struct Batch {
-    plan: Plan,
+    hashing: Hashing,
     timelines: Timelines,
     /// Rows that wait for their children's hashes.
-    branches: Vec<(Position, [(Planned, u8); FANOUT])>,
+    branches: Vec<(Position, [(Subtree, u8); FANOUT])>,
 }
 
 /// A subtree after the last block.
@@ -117,9 +117,9 @@ impl Sweep<'_, '_> {
         updates: &[impl Update],
     ) -> Result<(After, Vec<(u32, Hash)>)> {
         let mut batch =
-            Batch { plan: Plan::new(), timelines: Timelines::default(), branches: vec![] };
+            Batch { hashing: Hashing::new(), timelines: Timelines::default(), branches: vec![] };
         let after = self.subtree(&mut batch, at, row, updates)?;
-        let hashed = batch.plan.run();
+        let hashed = batch.hashing.run();
         for (position, children) in batch.branches {
             let children = children.map(|(top, count)| Child { hash: hashed.of(top), count });
             (self.write)(position, Some(Row::Branch(Box::new(children))))?;
@@ -155,7 +155,7 @@ impl Sweep<'_, '_> {
         records: &[Record<'_, U>],
         leaves: &mut Vec<Leaf>,
     ) {
-        let Batch { plan, timelines, .. } = batch;
+        let Batch { hashing, timelines, .. } = batch;
         match records {
             // Most of a bucket is untouched by a short step, and has only one version.
             _ if records.iter().all(|record| record.updates.is_empty()) => {
@@ -165,11 +165,11 @@ impl Sweep<'_, '_> {
                         Some(Leaf { key: *record.key, value: *record.stored? })
                     }),
                 );
-                timelines.begin(plan.leaves(depth, &leaves[start..]));
+                timelines.begin(hashing.leaves(depth, &leaves[start..]));
             }
             [Record { key, stored, updates }] => {
                 let mut leaf = |value: Option<Digest>| {
-                    value.map_or(Planned::EMPTY, |value| plan.leaf(&key.0, &value.hash))
+                    value.map_or(Subtree::EMPTY, |value| hashing.leaf(&key.0, &value.hash))
                 };
                 let mut value = stored.copied();
                 let lasts = updates.first().is_none_or(|first| first.block() > 0);
@@ -187,7 +187,7 @@ impl Sweep<'_, '_> {
                 let (left, right) = records.split_at(if depth < 256 { left } else { 1 });
                 self.bucket(batch, depth + 1, left, leaves);
                 self.bucket(batch, depth + 1, right, leaves);
-                batch.timelines.join(&mut batch.plan);
+                batch.timelines.join(&mut batch.hashing);
             }
         }
     }
@@ -204,15 +204,15 @@ impl Sweep<'_, '_> {
             Row::Branch(children) => (&**children, &[][..]),
             Row::Bucket(leaves) => (&[Child::default(); FANOUT], &leaves[..]),
         };
-        let one_by_one = updates.len() > PLAN_UPDATES;
-        let mut tops = [(Planned::EMPTY, 0); FANOUT];
+        let one_by_one = updates.len() > BATCH_UPDATES;
+        let mut tops = [(Subtree::EMPTY, 0); FANOUT];
         let mut buckets: [Option<Vec<Leaf>>; FANOUT] = Default::default();
         for (slot, child) in stored.iter().enumerate() {
             let updates = take(&mut updates, |update| at.slot(update.key()) == slot);
             let leaves = take(&mut leaves, |leaf| at.slot(&leaf.key) == slot);
             let mut count = child.count;
             if updates.is_empty() && leaves.is_empty() {
-                batch.timelines.begin(batch.plan.known(&child.hash));
+                batch.timelines.begin(batch.hashing.known(&child.hash));
             } else {
                 let at = at.child(slot);
                 let row = match leaves {
@@ -221,9 +221,9 @@ impl Sweep<'_, '_> {
                 };
                 let after = if one_by_one {
                     let (after, hashes) = self.hashed(&at, row, updates)?;
-                    batch.timelines.begin(Planned::EMPTY);
+                    batch.timelines.begin(Subtree::EMPTY);
                     for (block, hash) in hashes {
-                        batch.timelines.change(block, batch.plan.known(&hash));
+                        batch.timelines.change(block, batch.hashing.known(&hash));
                     }
                     after
                 } else {
@@ -235,7 +235,7 @@ impl Sweep<'_, '_> {
                 };
             }
             tops[slot] = (batch.timelines.latest(), count);
-            (0..(slot + 1).trailing_zeros()).for_each(|_| batch.timelines.join(&mut batch.plan));
+            (0..(slot + 1).trailing_zeros()).for_each(|_| batch.timelines.join(&mut batch.hashing));
         }
         if tops.iter().map(|(_, count)| usize::from(*count)).sum::<usize>() <= BUCKET_LEAVES {
             return self.merge(at, stored, buckets);

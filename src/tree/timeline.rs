@@ -3,13 +3,13 @@
 //! Two siblings' timelines merge into their parent's. So a node is hashed once for each block
 //! that changed something below it, and never for another.
 
-use super::hashing::{Plan, Planned};
+use super::hashing::{Hashing, Subtree};
 
 /// A subtree from some block on.
 #[derive(Clone, Copy)]
 pub(super) struct Version {
     pub block: u32,
-    pub subtree: Planned,
+    pub subtree: Subtree,
 }
 
 /// A stack of timelines, each of which begins at block 0.
@@ -21,13 +21,13 @@ pub(super) struct Timelines {
 
 impl Timelines {
     /// Pushes the timeline of a subtree that is `subtree` until it changes.
-    pub fn begin(&mut self, subtree: Planned) {
+    pub fn begin(&mut self, subtree: Subtree) {
         self.starts.push(self.versions.len());
         self.versions.push(Version { block: 0, subtree });
     }
 
     /// Adds a version to the top timeline. It replaces one of the same block.
-    pub fn change(&mut self, block: u32, subtree: Planned) {
+    pub fn change(&mut self, block: u32, subtree: Subtree) {
         self.versions.pop_if(|last| last.block == block);
         self.versions.push(Version { block, subtree });
     }
@@ -38,17 +38,17 @@ impl Timelines {
     }
 
     /// The last version of the top timeline.
-    pub fn latest(&self) -> Planned {
-        self.versions.last().map_or(Planned::EMPTY, |version| version.subtree)
+    pub fn latest(&self) -> Subtree {
+        self.versions.last().map_or(Subtree::EMPTY, |version| version.subtree)
     }
 
     /// Replaces the top two timelines, a left subtree's and then its sibling's, by their parent's.
-    pub fn join(&mut self, plan: &mut Plan) {
+    pub fn join(&mut self, hashing: &mut Hashing) {
         let (Some(middle), Some(&start)) = (self.starts.pop(), self.starts.last()) else { return };
         let (end, versions) = (self.versions.len(), &mut self.versions);
         let (mut left, mut right, mut block) = (start, middle, 0);
         while block != u32::MAX {
-            let subtree = plan.join(versions[left].subtree, versions[right].subtree);
+            let subtree = hashing.join(versions[left].subtree, versions[right].subtree);
             versions.push(Version { block, subtree });
             let next =
                 |at: usize, end| if at + 1 < end { versions[at + 1].block } else { u32::MAX };

@@ -33,6 +33,7 @@ pub use cache::Vm;
 pub use invoke::THREAD_STACK_BYTES;
 pub use machine::BlockContext;
 pub use overlay::{Written, footprint};
+#[cfg(feature = "internals")]
 pub use program::engine;
 pub use run::{Applied, Outcome, Run};
 pub use state::{Slice, State, Value};

@@ -1,11 +1,11 @@
 //! Fork choice, failing blocks, pushed blocks and the operator's marks.
 
-use ting::chain::{Accepted, BlockRef, MarkError, Refusal, Source, TipStatus};
-use ting::execute::{Fault, dev_genesis};
+use ting::internals::chain::{Accepted, BlockRef, MarkError, Refusal, Source, TipStatus};
+use ting::internals::execute::{Fault, dev_genesis};
+use ting::internals::protocol::{BlockId, Capacity, Genesis, Limits};
+use ting::internals::query::{self, BlockStatus, EventFilter, Kind, Page};
+use ting::internals::store::{Status, Table};
 use ting::programs::kv::Op;
-use ting::protocol::{BlockId, Capacity, Genesis, Limits};
-use ting::query::{self, BlockStatus, EventFilter, Kind, Page};
-use ting::store::{Status, Table};
 
 use crate::forge::{Flaw, Forge, Recipe, put};
 use crate::rig::{self, Rig, Turn};
@@ -83,9 +83,10 @@ fn a_move_goes_in_steps_of_64_and_the_way_back_executes_nothing() {
     // A machine that is told to stop runs no program, so only redo data can make this move.
     let mut setup = rig.setup.clone();
     let stop = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
-    setup.vm = ting::vm::Vm::new(0, stop.clone()).into();
+    setup.vm = ting::internals::vm::Vm::new(0, stop.clone()).into();
     let mut rig =
-        Rig::with(setup, &rig.close().unwrap(), ting::chain::Opening::Connect, 0).unwrap();
+        Rig::with(setup, &rig.close().unwrap(), ting::internals::chain::Opening::Connect, 0)
+            .unwrap();
     stop.store(true, std::sync::atomic::Ordering::SeqCst);
     rig.chain.invalidate(BlockRef::Id(rival[0])).unwrap().unwrap();
     assert_eq!(heights(&mut rig), [151, 87, 23, 10, 74, 138, 150]);
@@ -124,13 +125,13 @@ fn a_failed_branch_is_measured_from_the_tip_that_the_move_began_at() {
         [rival[3], rival[4], rival[5]].map(status),
         [BlockStatus::Valid, BlockStatus::Invalid, BlockStatus::Invalid]
     );
-    assert_eq!(rig.snapshot().faults, [], "a restart tries none of it again");
+    assert_eq!(rig.summary().faults, [], "a restart tries none of it again");
     let above = forge.child(rival[5], &[]);
     assert_eq!(rig.send(&forge, above, Source::Imported), Accepted::Refused(Refusal::Failed));
 
     rig.reconsider(rival[5]);
     assert_eq!(
-        (rig.tip(), rig.snapshot().faults),
+        (rig.tip(), rig.summary().faults),
         (own[3], vec![(forge.key(rival[4]), Fault::Receipt(0))])
     );
 }
@@ -155,7 +156,7 @@ fn each_way_to_be_invalid_is_found_and_the_blocks_before_it_commit() {
     for (block, fault) in cases {
         let mut rig = Rig::new(&forge, &rig::settings());
         rig.import(&forge, &[base[0], base[1], block]);
-        assert_eq!((rig.tip(), rig.snapshot().faults), (base[1], vec![(forge.key(block), fault)]));
+        assert_eq!((rig.tip(), rig.summary().faults), (base[1], vec![(forge.key(block), fault)]));
     }
     // G is compared once, at the block's end, and each limit may be reached.
     let transactions = vec![forge.kv(&[put("big", [0; 5_000])]), forge.kv(&[put("big", [0; 936])])];
@@ -175,12 +176,12 @@ fn a_heavy_failed_branch_warns_until_the_tip_is_within_six_blocks() {
     // These are refused, and count as checked headers.
     for (lead, block) in (2..).zip(forge.grow(failed, 7)) {
         rig.send(&forge, block, Source::Pushed);
-        assert_eq!(rig.snapshot().warnings.len(), usize::from(lead > 6), "a lead of {lead}");
+        assert_eq!(rig.summary().warnings.len(), usize::from(lead > 6), "a lead of {lead}");
     }
-    assert!(rig.snapshot().warnings[0].text.contains("failed validation"));
+    assert!(rig.summary().warnings[0].text.contains("failed validation"));
     for (lead, block) in [7, 6].into_iter().zip(forge.grow(own[1], 2)) {
         rig.import(&forge, &[block]);
-        assert_eq!(rig.snapshot().warnings.len(), usize::from(lead > 6));
+        assert_eq!(rig.summary().warnings.len(), usize::from(lead > 6));
     }
 }
 
@@ -234,7 +235,7 @@ fn a_node_is_not_behind_a_branch_that_it_will_never_follow() {
     let within_margin = forge.grow(forge.genesis, 5);
     rig.import(&forge, &within_margin);
     assert_eq!(
-        (rig.tip(), rig.snapshot().best_header.height, rig.snapshot().behind),
+        (rig.tip(), rig.summary().best_header.height, rig.summary().behind),
         (own[2], 5, false)
     );
 
@@ -243,9 +244,9 @@ fn a_node_is_not_behind_a_branch_that_it_will_never_follow() {
     rig.invalidate(refused[0]);
     rig.offer(&forge, &refused, Source::Imported).unwrap();
     rig.reconsider(refused[0]);
-    assert_eq!((rig.snapshot().best_header.height, rig.snapshot().behind), (5, false));
+    assert_eq!((rig.summary().best_header.height, rig.summary().behind), (5, false));
     rig.offer(&forge, &refused, Source::Imported).unwrap();
-    assert!(rig.snapshot().behind);
+    assert!(rig.summary().behind);
 }
 
 #[test]
@@ -259,7 +260,7 @@ fn before_anything_is_connected_a_height_is_taken_only_if_it_is_plain() {
         let mut held = Rig::with(
             rig::setup(&forge, &disk, &rig::settings()),
             &disk,
-            ting::chain::Opening::Hold,
+            ting::internals::chain::Opening::Hold,
             0,
         )
         .unwrap();
@@ -276,13 +277,13 @@ fn held_blocks_take_bounded_memory() {
         let block = forge.child(forge.genesis, &[]);
         assert_eq!(rig.chain.accept(forge.arrival(block), Source::Pushed).unwrap(), Accepted::Held);
     }
-    assert_eq!(rig.snapshot().held_headers, 3 + 4_096);
+    assert_eq!(rig.summary().held_headers, 3 + 4_096);
     for _ in 0..3 {
         let block = forge
             .make(forge.genesis, Recipe { producer_data: vec![0; 12 << 20], ..Recipe::default() });
         rig.send(&forge, block, Source::Pushed);
     }
-    assert_eq!(rig.snapshot().held_headers, 3 + 2);
+    assert_eq!(rig.summary().held_headers, 3 + 2);
 }
 
 #[test]
@@ -292,12 +293,12 @@ fn invalidating_and_reconsidering_the_tip_brings_it_and_the_best_header_back() {
     rig.invalidate(own[2]);
     let mut rig = rig.restart(&forge, &rig::settings());
     assert_eq!(
-        (rig.tip(), rig.snapshot().best_header.height, rig.snapshot().marks),
+        (rig.tip(), rig.summary().best_header.height, rig.summary().marks),
         (own[1], 2, vec![own[2]])
     );
     rig.reconsider(own[2]);
     assert_eq!(
-        (rig.tip(), rig.snapshot().best_header.height, rig.snapshot().marks),
+        (rig.tip(), rig.summary().best_header.height, rig.summary().marks),
         (own[2], 3, vec![])
     );
     assert_eq!(rig.view().rows(Table::BlockRedo).unwrap(), 0);
@@ -312,7 +313,7 @@ fn reconsidering_either_of_two_marks_on_a_branch_clears_both() {
         rig.import(&forge, &[aside]);
         [aside, own[3], own[1]].into_iter().for_each(|block| rig.invalidate(block));
         rig.reconsider(own[reconsidered]);
-        assert_eq!((rig.tip(), rig.snapshot().marks), (own[4], vec![aside]));
+        assert_eq!((rig.tip(), rig.summary().marks), (own[4], vec![aside]));
     }
 }
 

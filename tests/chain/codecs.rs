@@ -3,9 +3,9 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use ting::chain::{Accepted, Refusal, Source};
-use ting::execute::dev_genesis;
-use ting::protocol::*;
+use ting::internals::chain::{Accepted, Refusal, Source};
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::*;
 
 use crate::forge::{Forge, Recipe};
 use crate::rig::{self, Rig};
@@ -128,7 +128,7 @@ fn each_header_rule_is_enforced_and_a_refusal_writes_nothing() {
     }
     let mut rig = Rig::new(&forge, &rig::settings());
     rig.import(&forge, &blocks[1..12]);
-    let (good, now_ms) = (forge.blocks[&blocks[12]].block.clone(), rig.setup.dir.time_ms());
+    let (good, now_ms) = (forge.blocks[&blocks[12]].block.clone(), rig.setup.clock.time_ms());
     let parent_ms = good.header.time_ms - 30_000;
 
     let cases: [(Change<'_, Header>, &str); 7] = [

@@ -1,11 +1,11 @@
 //! Damaged records and lost files: no wrong answer, no block blamed, and a way back.
 
-use ting::chain::{BlockRef, Settings, Source};
-use ting::mempool::{Instruction, Lookup, Mempool, Sending};
+use ting::internals::chain::{BlockRef, Settings, Source};
+use ting::internals::mempool::{Instruction, Lookup, Mempool, Sending};
+use ting::internals::query::{self, Answer, Kind, RecordRead};
+use ting::internals::repair;
+use ting::internals::store::{Status, Table, View};
 use ting::programs::kv::Op;
-use ting::query::{self, Answer, Kind, RecordRead};
-use ting::repair;
-use ting::store::{Status, Table, View};
 
 use crate::branches::node;
 use crate::forge::{Forge, put};
@@ -112,7 +112,7 @@ fn without_its_database_the_node_names_reindex_which_brings_back_the_chain_and_t
         };
         assert!(!disk.machine().trace.take().unwrap().iter().any(changes));
         let mut rig = Rig::open(&forge, &disk, &settings, 0).unwrap();
-        assert_eq!((rig.tip(), rig.snapshot().marks), (rival[12], vec![rival[13]]));
+        assert_eq!((rig.tip(), rig.summary().marks), (rival[12], vec![rival[13]]));
         rig.import(&forge, &next);
         let image = rig.closed();
         assert!(

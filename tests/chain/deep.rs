@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use ting::chain::{Opening, Source};
-use ting::execute::dev_genesis;
-use ting::protocol::{BlockId, Genesis};
-use ting::store::{Reason, Table};
+use ting::internals::chain::{Opening, Source};
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::{BlockId, Genesis};
+use ting::internals::store::{Reason, Table};
 
 use crate::branches::node;
 use crate::forge::Forge;
@@ -46,7 +46,7 @@ fn blocks_settle_64_at_a_time_and_undo_data_is_kept_for_the_window() {
     for height in 80..=146 {
         blocks.extend(forge.grow(*blocks.last().unwrap(), 1));
         rig.import(&forge, &blocks[height as usize - 1..]);
-        let chain = rig.snapshot();
+        let chain = rig.summary();
         let settled = (height - 17) / 64 * 64;
         assert_eq!(
             (chain.metadata.settled_height, chain.held_headers, chain.metadata.undo_pruned),
@@ -123,8 +123,8 @@ fn an_old_side_branch_is_forgotten_with_all_its_rows_and_can_come_again() {
     never_saw_it.import(&forge, &[&own[..], &reaching].concat());
     let rows = |rig: &Rig| Table::ALL.map(|table| rig.view().rows(table).unwrap());
     assert_eq!(
-        (rows(&rig), rig.snapshot().tips),
-        (rows(&never_saw_it), never_saw_it.snapshot().tips)
+        (rows(&rig), rig.summary().tips),
+        (rows(&never_saw_it), never_saw_it.summary().tips)
     );
     assert!(
         rig.disk
@@ -152,13 +152,13 @@ fn waiting_for_a_replay(forge: &mut Forge) -> (Rig, Vec<BlockId>, Vec<BlockId>) 
 fn during_a_replay_the_node_stays_on_its_tip_which_may_grow_and_a_restart_starts_it_again() {
     let mut forge = Forge::dev();
     let (mut rig, own, rival) = waiting_for_a_replay(&mut forge);
-    let job = rig.snapshot().replay.unwrap();
+    let job = rig.summary().replay.unwrap();
     assert_eq!((rig.tip(), job.fork_height, job.top.height), (own[7], 1, 6));
     let grown = forge.child(own[7], &[]);
     rig.chain.accept(forge.arrival(grown), Source::Pushed).unwrap();
     while rig.blockfile().unwrap() != Turn::Idle || rig.step().unwrap() != Turn::Idle {}
     assert_eq!(
-        (rig.tip(), rig.snapshot().replay, rig.chain.metadata().undo_pruned),
+        (rig.tip(), rig.summary().replay, rig.chain.metadata().undo_pruned),
         (grown, Some(job), 6)
     );
 
@@ -192,11 +192,11 @@ fn a_replay_that_always_fails_backs_off_warns_and_leaves_no_file() {
         rig.disk.machine().uptime += Duration::from_secs(1);
     }
     assert_eq!((attempts, rig.tip(), has_replay_file(&rig)), (vec![0, 10, 30, 70], own[7], false));
-    assert!(rig.snapshot().warnings[0].text.contains("no longer reads back"));
+    assert!(rig.summary().warnings[0].text.contains("no longer reads back"));
 
     rig.import(&forge, &own[2..3]);
     rig.disk.machine().uptime += Duration::from_secs(80);
-    assert_eq!((replays(&mut rig), rig.tip(), rig.snapshot().warnings), (1, rival[9], vec![]));
+    assert_eq!((replays(&mut rig), rig.tip(), rig.summary().warnings), (1, rival[9], vec![]));
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn a_replay_checks_for_room_first() {
     let (mut rig, _, _) = waiting_for_a_replay(&mut forge);
     rig.disk.machine().free_bytes = 512 << 20;
     rig.rest().unwrap();
-    assert!(rig.snapshot().replay_failure.unwrap().contains("needs about 513 MiB"));
+    assert!(rig.summary().replay_failure.unwrap().contains("needs about 513 MiB"));
 }
 
 #[test]
@@ -221,11 +221,11 @@ fn damaged_undo_data_leaves_the_node_on_its_tip_until_a_replay_rebuilds_it() {
     rival.iter().for_each(|block| drop(rig.chain.accept(forge.arrival(*block), Source::Imported)));
     while rig.blockfile().unwrap() != Turn::Idle || rig.step().unwrap() != Turn::Idle {}
     assert_eq!(rig.tip(), own[99]);
-    assert!(rig.snapshot().warnings[0].text.contains("undo data at height 10 is damaged"));
+    assert!(rig.summary().warnings[0].text.contains("undo data at height 10 is damaged"));
     rig.invalidate(rival[0]);
-    assert_eq!(rig.snapshot().warnings, [], "no replay is due any more");
-    rig.chain.reconsider(ting::chain::BlockRef::Id(rival[0])).unwrap().unwrap();
-    assert_eq!((replays(&mut rig), rig.tip(), rig.snapshot().warnings), (1, rival[95], vec![]));
+    assert_eq!(rig.summary().warnings, [], "no replay is due any more");
+    rig.chain.reconsider(ting::internals::chain::BlockRef::Id(rival[0])).unwrap().unwrap();
+    assert_eq!((replays(&mut rig), rig.tip(), rig.summary().warnings), (1, rival[95], vec![]));
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);
 }
 

@@ -7,12 +7,12 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use fastrand::Rng;
-use ting::chain::{BlockRef, Source};
+use ting::internals::chain::{BlockRef, Source};
+use ting::internals::protocol::BlockId;
+use ting::internals::query::{self, Answer, EventFilter, Kind, Page};
+use ting::internals::repair;
+use ting::internals::store::{Reader, Status, View, set_panic_hook};
 use ting::programs::kv::Op;
-use ting::protocol::BlockId;
-use ting::query::{self, Answer, EventFilter, Kind, Page};
-use ting::repair;
-use ting::store::{Reader, Status, View, set_panic_hook};
 
 use crate::damage::{add, read};
 use crate::forge::{Forge, put};
@@ -150,7 +150,7 @@ impl Subject {
         let moved =
             rig.offer(&self.forge, &self.rival[1..], Source::Imported).and_then(|_| rig.rest());
         assert!(
-            rig.chain.snapshot().is_none_or(|chain| chain.faults.is_empty()),
+            rig.chain.summary().is_none_or(|chain| chain.faults.is_empty()),
             "a valid block failed"
         );
         assert!(found || (moved.is_ok() && rig.tip() == self.rival[3]), "{moved:?}");

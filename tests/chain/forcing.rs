@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ting::chain::{Accepted, Refusal, Settings, Source};
-use ting::store::{Cursor, Forcing, Reason};
+use ting::internals::chain::{Accepted, Refusal, Settings, Source};
+use ting::internals::store::{Cursor, Forcing, Reason};
 
 use crate::forge::Forge;
 use crate::rig::{self, Rig};
@@ -20,7 +20,7 @@ fn only_the_first_block_a_new_segment_and_the_interval_force() {
     for (block, wait_secs) in blocks.iter().zip([0, 0, 299, 1, 0, 0, 0, 0]) {
         rig.disk.machine().uptime += Duration::from_secs(wait_secs);
         rig.import(&forge, &[*block]);
-        forced.push(rig.snapshot().forcing.forced_height);
+        forced.push(rig.summary().forcing.forced_height);
     }
     assert_eq!(forced, [1, 1, 1, 4, 4, 4, 7, 7]);
 }
@@ -49,7 +49,7 @@ fn the_moves_of_opening_are_forced_before_it_returns() {
     let blocks = forge.grow(forge.genesis, 5);
     let mut rig = Rig::new(&forge, &rig::settings());
     blocks.iter().for_each(|block| rig.import(&forge, &[*block]));
-    let chain = Rig::on(&forge, rig.disk.image(), &rig::settings()).unwrap().snapshot();
+    let chain = Rig::on(&forge, rig.disk.image(), &rig::settings()).unwrap().summary();
     assert_eq!(
         (
             chain.recovery.replayed_frames,
@@ -89,7 +89,7 @@ fn on_a_low_disk_the_node_warns_then_forces_and_stores_nothing_but_takes_marks()
     let with_free_mib = |rig: &mut Rig, mib: u64| {
         rig.disk.machine().free_bytes = mib << 20;
         rig.chain.check_disk().unwrap();
-        let chain = rig.snapshot();
+        let chain = rig.summary();
         (
             chain.warnings.iter().any(|warning| warning.text.contains("low disk")),
             chain.storing,
@@ -106,7 +106,7 @@ fn on_a_low_disk_the_node_warns_then_forces_and_stores_nothing_but_takes_marks()
     assert_eq!(rig.tip(), blocks[0]);
     rig.reconsider(blocks[1]);
 
-    assert_eq!(with_free_mib(&mut rig, 2_000), (false, true, rig.snapshot().forcing.forced_height));
+    assert_eq!(with_free_mib(&mut rig, 2_000), (false, true, rig.summary().forcing.forced_height));
     assert_eq!(
         (rig.send(&forge, blocks[2], Source::Pushed), rig.tip()),
         (Accepted::Stored, blocks[2])

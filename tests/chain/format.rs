@@ -8,13 +8,13 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
-use ting::chain::Settings;
-use ting::config;
-use ting::execute::dev_genesis;
+use ting::internals::chain::Settings;
+use ting::internals::config;
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::{BlockId, Genesis};
+use ting::internals::repair;
+use ting::internals::store::{FORMAT, PART_BYTES, Table, View};
 use ting::programs::kv::Op;
-use ting::protocol::{BlockId, Genesis};
-use ting::repair;
-use ting::store::{FORMAT, PART_BYTES, Table, View};
 
 use crate::forge::{Flaw, Forge, put};
 use crate::image::Image;
@@ -137,7 +137,7 @@ fn the_committed_data_directory_opens_whole() {
 
     let mut rig = Rig::on(&forge, image, &settings()).unwrap();
     assert_eq!(
-        (rig.tip(), rig.snapshot().marks, rig.snapshot().recovery),
+        (rig.tip(), rig.summary().marks, rig.summary().recovery),
         (tip, vec![marked], Default::default())
     );
     assert!(dump(&rig.view()) == fs::read_to_string(fixture().join("tables.txt")).unwrap());

@@ -3,8 +3,8 @@
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use ting::chain::Opening;
-use ting::node::{Home, Lock, Node, Purpose};
+use ting::internals::chain::Opening;
+use ting::internals::node::{Home, Lock, Node, Purpose};
 
 use crate::forge::Forge;
 use crate::process::eventually;
@@ -17,7 +17,10 @@ fn a_node_is_not_ready_while_a_sync_has_hung_for_two_minutes() {
     let dir = rig::setup(&forge, &disk, &rig::settings()).dir;
     dir.create_dir(".").unwrap();
     let lock = Lock::try_take(&dir).unwrap().unwrap();
-    let home = Home { dir, config: Default::default(), network: forge.network.clone() };
+    let home = Home {
+        clock: Arc::new(disk.clone()),
+        ..Home::new(dir, Default::default(), forge.network.clone())
+    };
     let node =
         Node::start(&home, lock, Purpose::Command(Opening::Connect), Arc::default()).unwrap();
     node.api().mine().unwrap();

@@ -1,10 +1,10 @@
 //! Failed and marked branches: the warning, `reconsider`, and what is served of them.
 
-use ting::chain::{Accepted, BlockRef, Followed, HeaderRun, MarkError, Refusal, Source};
-use ting::protocol::{BlockId, Genesis};
-use ting::query::{self, BlockStatus, EventFilter, FeedKind, Page};
-use ting::store::Table;
-use ting::warning::Cause;
+use ting::internals::chain::{Accepted, BlockRef, Followed, HeaderRun, MarkError, Refusal, Source};
+use ting::internals::protocol::{BlockId, Genesis};
+use ting::internals::query::{self, BlockStatus, EventFilter, FeedKind, Page};
+use ting::internals::store::Table;
+use ting::internals::warning::Cause;
 
 use crate::branches::node;
 use crate::forge::{Flaw, Forge};
@@ -27,7 +27,7 @@ fn send_headers(rig: &mut Rig, forge: &Forge, blocks: &[BlockId]) -> Followed {
 }
 
 fn warns(rig: &Rig) -> bool {
-    rig.snapshot().warnings.iter().any(|warning| warning.cause == Some(Cause::FailedBranch))
+    rig.summary().warnings.iter().any(|warning| warning.cause == Some(Cause::FailedBranch))
 }
 
 /// Takes every step that needs no replay.
@@ -51,7 +51,7 @@ fn the_warning_stands_while_a_failed_branch_of_any_length_leads_and_takes_no_mem
         (empty_blocks(&mut forge, failed, 9_000), empty_blocks(&mut forge, base[0], 8_995));
     rig.import(&forge, &[failed]);
     above.chunks(2_048).for_each(|run| _ = send_headers(&mut rig, &forge, run));
-    assert!(warns(&rig) && rig.snapshot().held_headers == 3);
+    assert!(warns(&rig) && rig.summary().held_headers == 3);
 
     for _ in 0..4_200 {
         let pushed = forge.child(forge.genesis, &[]);
@@ -76,12 +76,12 @@ fn the_id_in_the_warning_is_one_that_reconsider_takes_after_a_restart() {
     let above = empty_blocks(&mut forge, failed, 9);
     rig.import(&forge, &[failed]);
     send_headers(&mut rig, &forge, &above);
-    let warning = rig.snapshot().warnings.remove(0).text;
+    let warning = rig.summary().warnings.remove(0).text;
     let named = warning.split(' ').find_map(|word| word.parse().ok()).unwrap();
 
     let mut rig = rig.restart(&forge, &rig::settings());
     rig.reconsider(named);
-    assert_eq!(rig.snapshot().faults[0].0.id, failed, "it was executed again");
+    assert_eq!(rig.summary().faults[0].0.id, failed, "it was executed again");
     let unknown = rig.chain.reconsider(BlockRef::Id(above[8])).unwrap();
     assert_eq!(unknown, Err(MarkError::Unknown(above[8])));
 }
@@ -101,7 +101,7 @@ fn reconsider_clears_marks_on_unseen_blocks_below_and_above_refused_ones() {
         let mut rig = marked();
         send_headers(&mut rig, &forge, &unseen);
         rig.reconsider(unseen[reconsidered]);
-        assert_eq!(rig.snapshot().marks, [aside], "{reconsidered}");
+        assert_eq!(rig.summary().marks, [aside], "{reconsidered}");
     }
     // Blocks whose parent never came.
     let mut rig = marked();
@@ -110,7 +110,7 @@ fn reconsider_clears_marks_on_unseen_blocks_below_and_above_refused_ones() {
         vec![Accepted::Refused(Refusal::Marked); 5]
     );
     rig.reconsider(unseen[3]);
-    assert_eq!(rig.snapshot().marks, [aside]);
+    assert_eq!(rig.summary().marks, [aside]);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn reconsider_reaches_blocks_that_wait_for_a_parent() {
     for reconsidered in [side[0], side[2]] {
         let mut rig = open(&forge, &image);
         rig.reconsider(reconsidered);
-        assert_eq!(rig.snapshot().marks, []);
+        assert_eq!(rig.summary().marks, []);
     }
 }
 
@@ -162,8 +162,12 @@ fn verify_names_a_remedy_that_works_for_an_unreadable_side_block() {
     let image = with_damaged_frame(rig, &forge, side[0]);
     assert!(rig::damage(&forge, &image, false)[0].contains("`ting reindex` drops it"));
     let disk = crate::sim_disk::SimDisk::new(image);
-    ting::repair::reindex(&rig::setup(&forge, &disk, &rig::settings()), false, &mut |_, _, _| ())
-        .unwrap();
+    ting::internals::repair::reindex(
+        &rig::setup(&forge, &disk, &rig::settings()),
+        false,
+        &mut |_, _, _| (),
+    )
+    .unwrap();
     assert_eq!(rig::damage(&forge, &disk.image(), false), [""; 0]);
 }
 
@@ -173,7 +177,7 @@ fn while_its_replay_runs_a_marked_block_is_invalid_and_confirms_nothing() {
     let (mut rig, own) = node(&mut forge, 10, 2);
     rig.chain.invalidate(BlockRef::Id(own[3])).unwrap().unwrap();
     step_on(&mut rig);
-    let (chain, view) = (rig.snapshot(), rig.view());
+    let (chain, view) = (rig.summary(), rig.view());
     assert!(rig.tip() == own[9] && chain.warnings[0].cause == Some(Cause::Replay));
     let status = query::status(&forge.network, &chain, Default::default());
     assert_eq!(
@@ -235,10 +239,10 @@ fn damaged_undo_data_that_a_start_meets_leaves_the_node_on_its_tip_until_the_rep
     let mut rig =
         open(&forge, &crate::restarts::appended(&image, &crate::restarts::frames(&forge, &rival)));
     assert!(
-        rig.tip() == own[3] && rig.snapshot().warnings[0].text.contains("undo data at height 3")
+        rig.tip() == own[3] && rig.summary().warnings[0].text.contains("undo data at height 3")
     );
     rig.rest().unwrap();
-    assert_eq!((rig.tip(), rig.snapshot().warnings), (rival[3], vec![]));
+    assert_eq!((rig.tip(), rig.summary().warnings), (rival[3], vec![]));
 }
 
 #[test]
@@ -271,10 +275,10 @@ fn many_branches_are_listed_on_demand_and_the_list_follows_the_index() {
     let side: Vec<_> = (0..100).map(|_| forge.child(own[0], &[])).collect();
     rig.import(&forge, &side);
     assert_eq!(
-        (rig.snapshot().tips, rig.snapshot().branches, rig.chain.list_tips().len()),
+        (rig.summary().tips, rig.summary().branches, rig.chain.list_tips().len()),
         (None, 101, 101)
     );
-    assert!(rig.snapshot().tips.is_some());
+    assert!(rig.summary().tips.is_some());
     rig.invalidate(own[1]);
-    assert_eq!((rig.snapshot().tips, rig.chain.list_tips()[0].id), (None, side[0]));
+    assert_eq!((rig.summary().tips, rig.chain.list_tips()[0].id), (None, side[0]));
 }

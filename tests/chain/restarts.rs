@@ -1,9 +1,11 @@
 //! Opening: its checks, the frames past the cursor, and the one-time fills.
 
-use ting::chain::{Accepted, Settings, Source};
-use ting::execute::dev_genesis;
-use ting::protocol::{BlockId, ChainId, Genesis, Hash, Limits, Target, Work, encode};
-use ting::store::{BlockKey, HeaderRow, Reason, Status, Table, push_frame, segment_header};
+use ting::internals::chain::{Accepted, Settings, Source};
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::{BlockId, ChainId, Genesis, Hash, Limits, Target, Work, encode};
+use ting::internals::store::{
+    BlockKey, HeaderRow, Reason, Status, Table, push_frame, segment_header,
+};
 
 use crate::branches::node;
 use crate::forge::{Forge, Recipe};
@@ -126,7 +128,7 @@ fn a_restart_after_a_kill_reads_no_block_and_no_more_on_a_chain_100_times_as_lon
         let disk = SimDisk::new(rig.disk.image());
         disk.machine().trace = Some(vec![]);
         let rig = Rig::open(&forge, &disk, &rig::window(5), 0).unwrap();
-        assert_eq!(rig.snapshot().held_headers, 18);
+        assert_eq!(rig.summary().held_headers, 18);
         let trace = disk.machine().trace.take().unwrap();
         let reads: Vec<_> = trace.iter().filter(|line| line.starts_with("read")).collect();
         assert!(reads.iter().all(|line| line.contains("chain.redb")
@@ -146,7 +148,7 @@ fn frames_past_the_cursor_are_stored_again_in_any_order_without_a_second_copy() 
     let order = [blocks[4], blocks[2], lost_parent[1], blocks[0], blocks[3], blocks[0], blocks[1]];
     let image = appended(&rig.closed(), &frames(&forge, &order));
     let mut rig = open(&forge, &image);
-    let recovery = rig.snapshot().recovery;
+    let recovery = rig.summary().recovery;
     assert_eq!(
         (rig.tip(), recovery.replayed_frames, recovery.passed_over_frames),
         (blocks[4], 6, 1)
@@ -193,7 +195,7 @@ fn a_torn_zero_filled_or_wrongly_checksummed_tail_is_cut() {
     for tail in tails {
         let mut rig = open(&forge, &appended(&good, &tail));
         assert_eq!(
-            (rig.tip(), rig.snapshot().recovery.truncated_bytes),
+            (rig.tip(), rig.summary().recovery.truncated_bytes),
             (blocks[0], tail.len() as u64)
         );
         assert_eq!(rig.disk.image().lose_power(0).bytes(FIRST_SEGMENT), good.bytes(FIRST_SEGMENT));
@@ -216,10 +218,10 @@ fn a_damaged_frame_with_good_ones_after_it_is_skipped_and_reported() {
         tail[at] ^= 1;
         let image = appended(&image, &tail);
         let rig = open(&forge, &image);
-        assert!(rig.tip() == blocks[1] && rig.snapshot().recovery.repairs[0].contains("skipped"));
+        assert!(rig.tip() == blocks[1] && rig.summary().recovery.repairs[0].contains("skipped"));
         let after = rig.closed();
         assert_eq!(after.bytes(FIRST_SEGMENT), image.bytes(FIRST_SEGMENT));
-        let report = ting::repair::verify(
+        let report = ting::internals::repair::verify(
             &rig::setup(&forge, &SimDisk::new(after), &rig::settings()),
             false,
             &mut |_, _, _| (),
@@ -299,7 +301,7 @@ fn an_older_database_beside_newer_block_files_catches_up() {
     let mut image = rig.closed();
     image.put(DATABASE, &old.bytes(DATABASE));
     let rig = open(&forge, &image);
-    assert_eq!((rig.tip(), rig.snapshot().marks), (rival[22], vec![rival[23]]));
+    assert_eq!((rig.tip(), rig.summary().marks), (rival[22], vec![rival[23]]));
 }
 
 #[test]
@@ -317,14 +319,14 @@ fn a_side_block_whose_frame_is_lost_is_forgotten_and_those_above_it_wait_for_it(
     let longer = forge.grow(side[2], 2);
     rig.import(&forge, &longer);
     assert_eq!(
-        (rig.tip(), rig.view().find(&side[1]).unwrap(), rig.snapshot().best_header.id),
+        (rig.tip(), rig.view().find(&side[1]).unwrap(), rig.summary().best_header.id),
         (own[3], None, longer[1])
     );
 
     let image = rig.closed();
     assert_eq!(rig::damage(&forge, &image, false), [""; 0]);
     let mut rig = open(&forge, &image);
-    assert_eq!((rig.snapshot().held_headers, rig.view().side_blocks().unwrap().len()), (6, 4));
+    assert_eq!((rig.summary().held_headers, rig.view().side_blocks().unwrap().len()), (6, 4));
     assert_eq!(rig.send(&forge, side[1], Source::Pushed), Accepted::Stored);
     assert_eq!(rig.tip(), longer[1]);
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);
@@ -406,7 +408,7 @@ fn marks_json_is_written_again_if_it_is_lost_damaged_or_older() {
             None => image.delete("/data/marks.json"),
         }
         let rig = open(&forge, &image);
-        assert!(rig.tip() == own[1] && rig.snapshot().recovery.repairs[0].contains(words));
+        assert!(rig.tip() == own[1] && rig.summary().recovery.repairs[0].contains(words));
         assert_eq!(rig.closed().bytes("/data/marks.json"), marked);
     }
 }
@@ -421,7 +423,7 @@ fn of_the_marks_in_the_file_and_the_table_the_newer_win_and_of_equals_none_is_dr
     let mut image = rig.closed();
     let newer = image.bytes(DATABASE);
     image.put(DATABASE, &older.bytes(DATABASE));
-    let chain = open(&forge, &image).snapshot();
+    let chain = open(&forge, &image).summary();
     assert!(chain.marks.is_empty() && chain.recovery.repairs[0].contains("is newer"));
 
     // Without serials, as a directory of the first release has them.
@@ -431,7 +433,7 @@ fn of_the_marks_in_the_file_and_the_table_the_newer_win_and_of_equals_none_is_dr
         rows.seal(Table::OperatorMarks, &own[1].0, &[]);
     });
     image.put("/data/marks.json", include_bytes!("../fixtures/format-1/data/marks.json"));
-    let chain = open(&forge, &image).snapshot();
+    let chain = open(&forge, &image).summary();
     assert!(chain.marks.len() == 2 && chain.recovery.repairs[0].contains("both are kept"));
 }
 
@@ -461,11 +463,11 @@ fn missing_tables_are_filled_once_and_a_crash_resumes_the_fill() {
     settings.store.commit_interval = std::time::Duration::ZERO;
     (disk.machine().syncs_only, disk.machine().moments) = (true, Some(vec![]));
     let rig = Rig::open(&forge, &disk, &settings, 0).unwrap();
-    assert!(dump(&rig.view()) == expected && rig.snapshot().recovery.repairs.len() == 3);
+    assert!(dump(&rig.view()) == expected && rig.summary().recovery.repairs.len() == 3);
     let mut resumed_from = std::collections::BTreeSet::new();
     for (operation, image) in disk.machine().moments.take().unwrap() {
         let disk = SimDisk::new(image.lose_power(operation));
-        let stored = ting::store::Reader::inspect(
+        let stored = ting::internals::store::Reader::inspect(
             &rig::setup(&forge, &disk, &settings).dir,
             &settings.store,
             &forge.network.chain_id,
@@ -475,5 +477,5 @@ fn missing_tables_are_filled_once_and_a_crash_resumes_the_fill() {
         assert!(dump(&Rig::open(&forge, &disk, &settings, 0).unwrap().view()) == expected);
     }
     assert_eq!(resumed_from, [0, 1_000, 2_000].into());
-    assert_eq!(rig.restart(&forge, &settings).snapshot().recovery.repairs, [""; 0]);
+    assert_eq!(rig.restart(&forge, &settings).summary().recovery.repairs, [""; 0]);
 }

@@ -1,9 +1,9 @@
 //! A disk that fills up: the reserve holds, the node says why it waits, and room ends the wait.
 
-use ting::chain::{Accepted, BlockRef, MarkError, Refusal, Settings, Source};
-use ting::mempool::{Instruction, Lookup, Mempool, Rejection, Sending};
+use ting::internals::chain::{Accepted, BlockRef, MarkError, Refusal, Settings, Source};
+use ting::internals::mempool::{Instruction, Lookup, Mempool, Rejection, Sending};
+use ting::internals::warning::Cause;
 use ting::programs::kv::Op;
-use ting::warning::Cause;
 
 use crate::forge::{Forge, put};
 use crate::rig::{self, Rig, Turn};
@@ -33,7 +33,7 @@ fn rest_within_the_reserve(rig: &mut Rig) {
         assert!(free_bytes(rig) >= RESERVE, "{} bytes are left", free_bytes(rig));
     }
     rig.chain.check_disk().unwrap();
-    let chain = rig.snapshot();
+    let chain = rig.summary();
     assert!(free_bytes(rig) >= RESERVE && !chain.storing && !chain.moving);
     assert!(chain.warnings[0].cause == Some(Cause::Disk) && chain.forcing.unforced_commits == 0);
 }
@@ -58,7 +58,7 @@ fn a_sync_stops_short_of_the_reserve_and_goes_on_when_there_is_room() {
     leave_room(&mut rig, 100 << 20);
     rig.offer(&forge, &blocks[1..], Source::Requested).unwrap();
     rig.rest().unwrap();
-    assert_eq!((rig.tip(), rig.snapshot().warnings), (blocks[40], vec![]));
+    assert_eq!((rig.tip(), rig.summary().warnings), (blocks[40], vec![]));
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_block_that_deletes_much_waits_for_room_across_restarts() {
     assert_eq!(rig.tip(), filled);
     leave_room(&mut rig, 200 << 20);
     rig.rest().unwrap();
-    assert_eq!((rig.tip(), rig.snapshot().warnings), (emptied, vec![]));
+    assert_eq!((rig.tip(), rig.summary().warnings), (emptied, vec![]));
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn compact_packs_only_if_all_the_tables_fit_and_never_takes_more_room_than_there
         (machine.fills_up, machine.free_bytes, machine.syncs_only, machine.moments) =
             (true, capacity, true, Some(vec![]));
         drop(machine);
-        assert_eq!(ting::repair::compact(&setup).unwrap().packed, packed);
+        assert_eq!(ting::internals::repair::compact(&setup).unwrap().packed, packed);
         assert!(
             disk.machine()
                 .moments

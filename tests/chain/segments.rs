@@ -1,10 +1,10 @@
 //! Older segments that are missing or damaged, files that are no segments, and their remedies.
 
-use ting::chain::{Settings, Source};
-use ting::protocol::{BlockId, ChainId};
-use ting::repair::{self, Backup};
-use ting::store::{Table, segment_header};
-use ting::warning::Cause;
+use ting::internals::chain::{Settings, Source};
+use ting::internals::protocol::{BlockId, ChainId};
+use ting::internals::repair::{self, Backup};
+use ting::internals::store::{Table, segment_header};
+use ting::internals::warning::Cause;
 
 use crate::forge::{Forge, Recipe};
 use crate::image::{Image, Node};
@@ -34,7 +34,7 @@ fn warning(rig: &Rig) -> Option<String> {
     rig.chain.reader().blocks.unreadable().warning()
 }
 
-fn reindex(forge: &Forge, image: &Image, discard: bool) -> ting::error::Result<Image> {
+fn reindex(forge: &Forge, image: &Image, discard: bool) -> ting::internals::error::Result<Image> {
     let disk = SimDisk::new(image.clone());
     repair::reindex(&rig::setup(forge, &disk, &settings()), discard, &mut |_, _, _| ())?;
     Ok(disk.image())
@@ -60,7 +60,7 @@ fn a_missing_short_or_blank_older_segment_is_named_and_each_remedy_mends_it() {
             harm(&mut image, file);
             let mut rig = open(&forge, &image);
             assert!(warning(&rig).unwrap().contains(&file[6..]));
-            assert!(rig.snapshot().recovery.repairs[0].contains(file));
+            assert!(rig.summary().recovery.repairs[0].contains(file));
 
             let mut put_back = open(&forge, &image).closed();
             put_back.put(file, &whole.bytes(file));
@@ -104,7 +104,7 @@ fn an_older_segment_that_lost_only_its_header_gets_it_back() {
     image.edit(SECOND, |bytes| bytes[..40].fill(0));
     let rig = open(&forge, &image);
     assert!(
-        warning(&rig).is_none() && rig.snapshot().recovery.repairs[0].contains("lost its header")
+        warning(&rig).is_none() && rig.summary().recovery.repairs[0].contains("lost its header")
     );
     assert_eq!(rig.closed().bytes(SECOND), whole.bytes(SECOND));
 }
@@ -178,7 +178,7 @@ fn a_stray_file_is_named_and_never_written_whatever_its_number() {
             [reindex(&forge, &image, false).unwrap(), reindex(&forge, &lost, false).unwrap(), image]
         {
             let mut rig = open(&forge, &image);
-            let warning = &rig.snapshot().warnings[0];
+            let warning = &rig.summary().warnings[0];
             assert!(warning.text.contains(&stray) && warning.cause != Some(Cause::Damage));
             rig.import(&forge, more);
             let mut image = rig.closed();

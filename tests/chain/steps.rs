@@ -3,12 +3,12 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use ting::chain::{BlockRef, Source};
-use ting::execute::Fault;
+use ting::internals::chain::{BlockRef, Source};
+use ting::internals::execute::Fault;
+use ting::internals::protocol::*;
+use ting::internals::store::{BlockKey, PART_BYTES, Table};
 use ting::programs::coin::{self, SigningKey, Terms};
 use ting::programs::kv::Op;
-use ting::protocol::*;
-use ting::store::{BlockKey, PART_BYTES, Table};
 
 use crate::forge::{Forge, Made, Recipe, naive_root, put};
 use crate::rig::{self, Rig, Turn};
@@ -31,7 +31,7 @@ fn fault_of(forge: &mut Forge, invalid: BlockId) -> Fault {
     let mut rig = Rig::new(forge, &rig::settings());
     rig.import(forge, &forge.chain_to(tip));
     assert_eq!(rig.tip(), forge.blocks[&invalid].block.header.parent);
-    let faults = rig.snapshot().faults;
+    let faults = rig.summary().faults;
     assert_eq!((faults.len(), faults[0].0.id), (1, invalid));
     assert_eq!(rig::damage(forge, &rig.closed(), true), [""; 0]);
     faults[0].1.clone()
@@ -187,7 +187,7 @@ fn a_step_that_keeps_an_operator_waiting_is_given_up_and_done_later() {
     let blocks = churn(&mut forge, genesis, 10, 1_000);
     let mut rig = Rig::new(&forge, &rig::settings());
     store(&mut rig, &forge, &blocks);
-    let (before, disk, asked) = (rig.snapshot(), rig.disk.clone(), parking_lot::Mutex::new(0));
+    let (before, disk, asked) = (rig.summary(), rig.disk.clone(), parking_lot::Mutex::new(0));
     // The command comes when all ten are executed, and from then on the writing is slow.
     let operator_waits = || {
         let mut asked = asked.lock();
@@ -196,7 +196,7 @@ fn a_step_that_keeps_an_operator_waiting_is_given_up_and_done_later() {
         *asked > blocks.len()
     };
     assert!(rig.chain.step(&operator_waits).unwrap());
-    assert_eq!(rig.snapshot(), before);
+    assert_eq!(rig.summary(), before);
 
     rig.invalidate(blocks[9]);
     assert_eq!(rig.tip(), blocks[8]);
@@ -216,7 +216,7 @@ fn a_large_step_is_forced_and_survives_a_power_failure() {
     let small = forge.child(blocks[3], &[put("small", "step")]);
     rig.disk.machine().read_time = Duration::from_micros(100);
     [blocks[2], blocks[3], small].into_iter().for_each(|block| rig.import(&forge, &[block]));
-    assert_eq!(rig.snapshot().forcing.forced_height, 4);
+    assert_eq!(rig.summary().forcing.forced_height, 4);
 
     let image = rig.disk.image().lose_power(1);
     let rig = Rig::on(&forge, image, &settings).unwrap();
@@ -233,10 +233,10 @@ fn a_long_index_loads_after_a_clean_stop_and_after_a_crash() {
     let mut rig = Rig::new(&forge, &rig::settings());
     rig.import(&forge, &blocks[..8_299]);
     rig = rig.restart(&forge, &rig::settings());
-    assert_eq!(rig.snapshot().held_headers, 8_300);
+    assert_eq!(rig.summary().held_headers, 8_300);
     rig.import(&forge, &blocks[8_299..]);
     let rig = Rig::on(&forge, rig.disk.image().lose_power(1), &rig::settings()).unwrap();
-    assert_eq!((rig.tip(), rig.snapshot().held_headers), (blocks[8_299], 8_301));
+    assert_eq!((rig.tip(), rig.summary().held_headers), (blocks[8_299], 8_301));
 }
 
 #[test]

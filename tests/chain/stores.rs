@@ -3,13 +3,13 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use ting::chain::{Settings, Source};
-use ting::programs::kv::Op;
-use ting::protocol::{BlockId, RecordKey};
-use ting::store::{
+use ting::internals::chain::{Settings, Source};
+use ting::internals::protocol::{BlockId, RecordKey};
+use ting::internals::store::{
     BlockKey, BlockReader, PART_BYTES, SEGMENT_BYTES, SLICE_BYTES, Table, View, segment_name,
 };
-use ting::vm::State;
+use ting::internals::vm::State;
+use ting::programs::kv::Op;
 
 use crate::forge::{Forge, Recipe, put};
 use crate::rig::{self, Rig};
@@ -108,7 +108,7 @@ fn a_block_just_stored_or_large_and_just_served_is_not_read_again() {
 
 #[test]
 fn the_block_cache_holds_4096_blocks_and_64_mib() {
-    let cache = BlockReader::new(ting::disk::Dir::os("unused"));
+    let cache = BlockReader::new(ting::internals::disk::Dir::os("unused"));
     let id = |number: u32| BlockId(blake3::hash(&number.to_le_bytes()).into());
     (0..5_000).for_each(|number| cache.remember(id(number), Arc::new(vec![0; 302])));
     assert_eq!(cache.cached(), (4_096, 4_096 * 302));
@@ -195,10 +195,16 @@ fn a_length_query_and_an_overwrite_do_not_read_the_value() {
     assert_eq!(view.length(&forge.kv_key("v")).unwrap(), Some(3 << 20));
     let overwrite = forge.kv(&[put("v", "small")]).action;
     assert_eq!(
-        ting::query::call(&view, &rig.setup, &[], overwrite, ting::query::Allowance::OPERATOR)
-            .unwrap()
-            .receipt
-            .growth,
+        ting::internals::query::call(
+            &view,
+            &rig.setup,
+            &[],
+            overwrite,
+            ting::internals::query::Allowance::OPERATOR
+        )
+        .unwrap()
+        .receipt
+        .growth,
         5 - (3 << 20)
     );
     let read: u64 = rig

@@ -2,8 +2,8 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use redb::{ReadableTable, TableDefinition};
-use ting::protocol::encode;
-use ting::store::{BlockKey, Metadata, Table};
+use ting::internals::protocol::encode;
+use ting::internals::store::{BlockKey, Metadata, Table};
 
 use crate::image::Image;
 

@@ -1,8 +1,8 @@
 //! A damaged frame's bytes are never taken for frames, and what follows it is not lost.
 
-use ting::chain::Source;
-use ting::protocol::BlockId;
-use ting::store::segment_header;
+use ting::internals::chain::Source;
+use ting::internals::protocol::BlockId;
+use ting::internals::store::segment_header;
 
 use crate::branches::node;
 use crate::forge::{Forge, Recipe, put};
@@ -31,7 +31,7 @@ fn a_frame_inside_a_torn_one_is_no_frame_wherever_the_tear_is() {
     let cuts = (600..frame.len()).step_by(3).map(|end| frame[..end].to_vec());
     for tail in cuts.chain([headless, wrong_length]) {
         let rig = open(&forge, &appended(&image, &tail));
-        assert_eq!((rig.tip(), rig.snapshot().recovery.truncated_bytes), (tip, tail.len() as u64));
+        assert_eq!((rig.tip(), rig.summary().recovery.truncated_bytes), (tip, tail.len() as u64));
     }
 }
 
@@ -44,7 +44,7 @@ fn a_frame_that_only_a_search_finds_must_pass_the_clock() {
     let end =
         frame.windows(10).position(|bytes| bytes == [46, 1, 0, 0, 0, 0, 0, 0, 1, 0]).unwrap() + 342;
     let rig = open(&forge, &appended(&image, &[&[0; 64], &frame[64..end]].concat()));
-    assert_eq!((rig.tip(), rig.snapshot().recovery.passed_over_frames), (tip, 1));
+    assert_eq!((rig.tip(), rig.summary().recovery.passed_over_frames), (tip, 1));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn good_frames_after_any_damage_are_found_and_none_inside_it() {
         tail[harmed.clone()].iter_mut().for_each(|byte| *byte = !*byte);
         let rig = open(&forge, &appended(&image, &tail));
         assert_eq!(
-            (rig.tip(), rig.snapshot().recovery.replayed_frames),
+            (rig.tip(), rig.summary().recovery.replayed_frames),
             (blocks[1], 2),
             "{harmed:?}"
         );

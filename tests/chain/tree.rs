@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
-use ting::protocol::{Hash, RecordKey};
-use ting::tree::{self, Digest, Lookup, Position, Proof, ProofError, Row, Rows, Swept, Update};
+use ting::internals::protocol::{Hash, RecordKey};
+use ting::internals::tree::{
+    self, Digest, Lookup, Position, Proof, ProofError, Row, Rows, Swept, Update,
+};
 
 use crate::codecs::seeded;
 use crate::forge::{Records, naive_root};
@@ -19,7 +21,7 @@ pub struct Stored {
 }
 
 impl Rows for Stored {
-    fn row(&self, position: &Position) -> ting::error::Result<Option<Row>> {
+    fn row(&self, position: &Position) -> ting::internals::error::Result<Option<Row>> {
         Ok(self.rows.get(position).map(|bytes| Row::decode(bytes).unwrap()))
     }
 }

@@ -2,9 +2,9 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ting::chain::{Accepted, Source};
-use ting::execute::{dev_genesis, production_genesis};
-use ting::protocol::*;
+use ting::internals::chain::{Accepted, Source};
+use ting::internals::execute::{dev_genesis, production_genesis};
+use ting::internals::protocol::*;
 
 use crate::forge::{Forge, Records, naive_root};
 use crate::rig::{self, Rig};

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::json;
-use ting::disk::{Line, Op, Site};
+use ting::internals::disk::{Line, Op, Site};
 
 use crate::forge::Forge;
 use crate::process::{Home, Running, eventually};
@@ -47,7 +47,10 @@ fn text(lines: &[Line]) -> String {
 /// The line that `ting audit` refuses, once the gaps that would give an edit away are closed.
 fn refused_line(mut lines: Vec<Line>) -> Option<u64> {
     lines.iter_mut().zip(0..).for_each(|(line, seq)| line.seq = seq);
-    ting::repair::audit(text(&lines).as_bytes()).unwrap().violation.map(|violation| violation.line)
+    ting::internals::repair::audit(text(&lines).as_bytes())
+        .unwrap()
+        .violation
+        .map(|violation| violation.line)
 }
 
 #[test]
@@ -111,11 +114,11 @@ fn a_log_with_a_sync_removed_or_an_order_changed_is_refused() {
 #[test]
 fn the_rules_about_segments_are_checked() {
     let line = |op, file: &str, offset, forced| {
-        let note = ting::disk::Note {
+        let note = ting::internals::disk::Note {
             offset: Some(offset),
             length: Some(342),
             forced,
-            ..ting::disk::Note::on(op, file)
+            ..ting::internals::disk::Note::on(op, file)
         };
         Line { seq: 0, thread: "any".into(), note }
     };

@@ -3,8 +3,8 @@
 use std::fs;
 
 use serde_json::json;
-use ting::execute::dev_genesis;
-use ting::protocol::{Action, Genesis, Hash, Transaction, encode};
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::{Action, Genesis, Hash, Transaction, encode};
 
 use crate::forge::{Forge, put};
 use crate::process::Home;
@@ -147,7 +147,7 @@ fn a_bad_config_or_another_genesis_stops_the_start_before_anything_is_touched() 
 
 #[test]
 fn the_example_config_shows_every_key_at_its_default() {
-    use ting::config::{Config, parse};
+    use ting::internals::config::{Config, parse};
     let text = include_bytes!("../../config.example.json");
     let (example, default) = (parse::<Config>(text).unwrap(), Config::default());
     assert_eq!(example.p2p_listen(&dev_genesis()), default.p2p_listen(&dev_genesis()));

@@ -3,8 +3,8 @@
 use std::fs;
 
 use serde_json::json;
-use ting::execute::dev_genesis;
-use ting::protocol::Genesis;
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::Genesis;
 
 use crate::forge::{Flaw, Forge};
 use crate::process::Home;

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use serde_json::json;
-use ting::protocol::{Hash, RecordKey};
-use ting::tree::{Proof, ProofError};
+use ting::internals::protocol::{Hash, RecordKey};
+use ting::internals::tree::{Proof, ProofError};
 
 use crate::process::{Home, eventually};
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::json;
+use ting::internals::protocol::BlockId;
 use ting::programs::kv::Op;
-use ting::protocol::BlockId;
 
 use crate::forge::{Forge, put};
 use crate::process::{Home, Running, eventually, try_request};

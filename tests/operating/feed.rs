@@ -3,7 +3,7 @@
 use std::net::Shutdown;
 
 use serde_json::json;
-use ting::protocol::BlockId;
+use ting::internals::protocol::BlockId;
 
 use crate::forge::Forge;
 use crate::process::{Home, eventually};
@@ -84,7 +84,8 @@ fn a_long_poll_whose_client_leaves_is_not_kept() {
 fn an_id_that_the_node_has_forgotten_gets_an_answer_that_says_how_to_resume() {
     let home = Home::init(&["--set", "epoch_blocks=2"]);
     let genesis =
-        ting::config::parse(&std::fs::read(home.dir.join("genesis.json")).unwrap()).unwrap();
+        ting::internals::config::parse(&std::fs::read(home.dir.join("genesis.json")).unwrap())
+            .unwrap();
     let node = home.configure(json!({ "undo_window": 4 })).start(&[]);
     let mut served = Served { node, home, forge: Forge::new(genesis) };
     let (left, mut chain) = (served.grow(served.forge.genesis, 3), vec![]);

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use ting::config::{self, Config};
+use ting::internals::config::{self, Config};
 
 use crate::process::Home;
 use crate::served::Served;

@@ -1,8 +1,8 @@
 //! Occurrences and events, against a scan of the canonical blocks.
 
 use serde_json::{Value, json};
+use ting::internals::protocol::{BlockId, Event, Hash, Hex, Transaction};
 use ting::programs::kv::Op;
-use ting::protocol::{BlockId, Event, Hash, Hex, Transaction};
 
 use crate::forge::{Forge, Recipe};
 use crate::served::Served;

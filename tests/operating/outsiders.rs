@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
-use ting::api::{Hold, Request};
-use ting::control::Client;
-use ting::disk::Dir;
+use ting::internals::api::{Hold, Request};
+use ting::internals::control::Client;
+use ting::internals::disk::Dir;
 
 use crate::process::{Home, Ran, eventually};
 use crate::served::Served;

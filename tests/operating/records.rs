@@ -3,9 +3,9 @@
 use std::io::BufRead;
 
 use serde_json::json;
+use ting::internals::protocol::{Hex, RecordKey};
+use ting::internals::tree::Proof;
 use ting::programs::kv::Op;
-use ting::protocol::{Hex, RecordKey};
-use ting::tree::Proof;
 
 use crate::forge::put;
 use crate::process::eventually;

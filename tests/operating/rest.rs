@@ -1,8 +1,8 @@
 //! Each path, and each way to get a request wrong.
 
 use serde_json::{Value, json};
+use ting::internals::protocol::{BlockId, Hex, Limits, encode};
 use ting::programs::kv::{self, Op};
-use ting::protocol::{BlockId, Hex, Limits, encode};
 
 use crate::forge::{Flaw, put};
 use crate::process::request;
@@ -92,7 +92,7 @@ fn a_wrong_request_gets_the_fitting_status_and_a_reason() {
 #[test]
 fn a_transaction_is_taken_as_bytes_or_json_and_a_query_keeps_nothing() {
     let Served { node, home, forge } = &Served::dev();
-    let sent = |key| ting::protocol::Transaction {
+    let sent = |key| ting::internals::protocol::Transaction {
         compute_limit: 1_000_000,
         state_limit: 10,
         ..forge.kv(&[put(key, "1")])

@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use ting::internals::protocol::BlockId;
 use ting::programs::kv::Op;
-use ting::protocol::BlockId;
 
 use crate::forge::Forge;
 use crate::process::{Home, Response, Running, eventually};

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use ting::p2p::wire::Message;
-use ting::p2p::{Event, Listed};
+use ting::internals::p2p::wire::Message;
+use ting::internals::p2p::{Event, Listed};
 
 use crate::forge::Forge;
 use crate::puppet::Conduct;

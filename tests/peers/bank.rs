@@ -1,12 +1,12 @@
 //! A mempool on a real chain and a simulated disk.
 
 use serde_json::Value;
-use ting::chain::Source;
-use ting::config::Config;
-use ting::execute::dev_genesis;
-use ting::mempool::{Instruction, Lookup, Mempool, Rejection, Report, Sender};
+use ting::internals::chain::Source;
+use ting::internals::config::Config;
+use ting::internals::execute::dev_genesis;
+use ting::internals::mempool::{Instruction, Lookup, Mempool, Rejection, Report, Sender};
+use ting::internals::protocol::{BlockId, Genesis, Limits, Transaction, TxId};
 use ting::programs::coin::{self, SigningKey, Terms};
-use ting::protocol::{BlockId, Genesis, Limits, Transaction, TxId};
 
 use crate::forge::{Forge, Recipe};
 use crate::rig::{Rig, settings};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ting::chain::Source;
-use ting::mempool::Sender;
-use ting::protocol::BlockId;
+use ting::internals::chain::Source;
+use ting::internals::mempool::Sender;
+use ting::internals::protocol::BlockId;
 
 use crate::forge::{Flaw, Forge, put};
 use crate::puppet::Conduct;

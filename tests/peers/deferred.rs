@@ -1,16 +1,16 @@
 //! The operator's transactions through restarts and reorganizations, on a simulated disk.
 
 use serde_json::json;
-use ting::disk::Mode;
-use ting::mempool::{DEFERRED_FILE, Instruction, Lookup, Rejection, Sender, Stage};
+use ting::internals::disk::Mode;
+use ting::internals::mempool::{DEFERRED_FILE, Instruction, Lookup, Rejection, Sender, Stage};
+use ting::internals::protocol::{Hex, encode};
 use ting::programs::coin::REWARD;
 use ting::programs::kv::Op;
-use ting::protocol::{Hex, encode};
 
 use crate::bank::{Bank, key};
 use crate::forge::put;
 
-fn add(bank: &Bank) -> ting::protocol::Transaction {
+fn add(bank: &Bank) -> ting::internals::protocol::Transaction {
     bank.forge.kv(&[Op::Add { key: "sum".into(), amount: 1 }])
 }
 
@@ -132,7 +132,7 @@ fn one_whose_coins_a_reorganization_takes_is_stuck_until_they_are_back() {
 fn a_file_of_the_first_release_loads_with_what_is_mined_what_waits_and_what_is_dead() {
     let mut bank = Bank::new(json!({}));
     let (mined, later, dead) = (add(&bank), bank.transfer(0, 0, 1), bank.transfer(1, 0, 1));
-    let item = |transaction: &ting::protocol::Transaction, at_height| json!({ "id": transaction.id(), "at_height": at_height, "limits": null, "transaction": Hex(encode(transaction)) });
+    let item = |transaction: &ting::internals::protocol::Transaction, at_height| json!({ "id": transaction.id(), "at_height": at_height, "limits": null, "transaction": Hex(encode(transaction)) });
     let file = json!({ "transactions": [item(&mined, 14), item(&later, 16), item(&dead, 16)] });
     bank.connect(bank.rig.tip(), &[bank.terms(0, 1).transfer(&key(1), &[8; 32], 1)]);
     bank.connect(bank.rig.tip(), std::slice::from_ref(&mined));
@@ -161,7 +161,7 @@ fn no_flipped_bit_in_the_file_passes_unnoticed() {
         let mut bytes = sound.clone();
         bytes[at] ^= 1 << (at % 8);
         dir.replace(DEFERRED_FILE, Mode::Create, &bytes).unwrap();
-        assert!(ting::mempool::check_deferred_file(&dir).is_err(), "byte {at}");
+        assert!(ting::internals::mempool::check_deferred_file(&dir).is_err(), "byte {at}");
     }
 }
 

@@ -1,10 +1,12 @@
 //! Fees by a transaction's share of a block, and what cannot keep a paying one out of it.
 
 use serde_json::json;
-use ting::mempool::{Rejection, Sender};
+use ting::internals::mempool::{Rejection, Sender};
+use ting::internals::protocol::{
+    Action, Capacity, CodeHash, ContractId, Hash, Limits, Transaction,
+};
 use ting::programs::coin::REWARD;
 use ting::programs::kv::{self, Op};
-use ting::protocol::{Action, Capacity, CodeHash, ContractId, Hash, Limits, Transaction};
 
 use crate::bank::{Bank, key};
 

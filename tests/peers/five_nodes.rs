@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use serde_json::json;
+use ting::internals::protocol::{Hex, decode};
 use ting::programs::coin::{REWARD, Supply};
-use ting::protocol::{Hex, decode};
 
 use crate::cable::Cable;
 use crate::process::{Home, Running};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde_json::json;
-use ting::mempool::{Rejection, Sender};
-use ting::protocol::{Action, Hash, Transaction};
+use ting::internals::mempool::{Rejection, Sender};
+use ting::internals::protocol::{Action, Hash, Transaction};
 
 use crate::bank::{Bank, key};
 use crate::forge::put;

@@ -1,9 +1,9 @@
 //! What is held against a peer, and what is not.
 
-use ting::p2p::wire::{Hello, Message};
-use ting::protocol::{BlockId, ChainId};
+use ting::internals::p2p::wire::{Hello, Message};
+use ting::internals::protocol::{BlockId, ChainId};
 
-use ting::warning::Cause;
+use ting::internals::warning::Cause;
 
 use crate::forge::{Flaw, Forge, Recipe};
 use crate::puppet::{Conduct, Puppet};
@@ -137,7 +137,7 @@ fn a_marked_block_gets_the_operators_refusal_and_no_penalty_until_it_is_reconsid
 #[test]
 fn a_block_from_the_future_is_no_offence_and_is_taken_when_its_time_comes() {
     let mut forge = Forge::dev();
-    let now_ms = Rig::new(&forge, &settings()).setup.dir.time_ms();
+    let now_ms = Rig::new(&forge, &settings()).setup.clock.time_ms();
     let gap_ms = now_ms + 340_000 - forge.network.genesis.time_ms;
     let block = forge.make(forge.genesis, Recipe { gap_ms, ..Recipe::default() });
     let mut world = pair(&forge, block, Conduct::Honest);
@@ -174,9 +174,9 @@ fn another_chain_or_version_is_told_why_and_not_kept_away() {
         let mut world = World::new(&forge, 0);
         let node = world.add_node(forge.genesis);
         let (id, from) = (world.node(node).machine.new_id(), ([11, 9, 9, 9], 9).into());
-        world.tell(node, ting::p2p::Event::Accepted(id, from));
+        world.tell(node, ting::internals::p2p::Event::Accepted(id, from));
         let message = Message::from_bytes(&Message::Hello(hello).to_bytes());
-        world.tell(node, ting::p2p::Event::Received(id, message));
+        world.tell(node, ting::internals::p2p::Event::Received(id, message));
         let actions = world.node(node).machine.poll(Default::default());
         assert!(format!("{actions:?}").contains(words), "{actions:?}");
         assert_eq!(world.listing(node), Default::default());
@@ -199,7 +199,7 @@ fn the_headers_of_a_failed_branch_are_counted_to_their_end_before_its_peer_is_dr
     world.add_puppet(tip, Conduct::Honest);
     world.dial_in(1, 0);
     world.until(20, |world| world.bans(0, 1, "lies above a block that is"));
-    assert!(world.node(0).rig.snapshot().warnings[0].text.contains("reaches height 7001"));
+    assert!(world.node(0).rig.summary().warnings[0].text.contains("reaches height 7001"));
 }
 
 #[test]

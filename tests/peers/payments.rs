@@ -6,11 +6,11 @@ use std::process::Stdio;
 
 use borsh::BorshDeserialize;
 use serde_json::{Value, json};
-use ting::api::Request;
-use ting::control::Client;
-use ting::disk::Dir;
+use ting::internals::api::Request;
+use ting::internals::control::Client;
+use ting::internals::disk::Dir;
+use ting::internals::protocol::{Block, Hash, Transaction, decode, encode};
 use ting::programs::coin::{self, REWARD, SigningKey, Terms};
-use ting::protocol::{Block, Hash, Transaction, decode, encode};
 
 use crate::process::{Home, Running};
 use crate::server::{Server, balance, easy_network, joining, public_key, status, until};

@@ -1,9 +1,9 @@
 //! A peer that speaks the wire protocol straight from a forge, honestly or not.
 
 use fastrand::Rng;
-use ting::p2p::wire::{Claim, Hello, MAGIC, MAX_HEADERS, Message, VERSION};
-use ting::protocol::{BlockId, Work};
-use ting::store::{BlockKey, SLICE_BYTES};
+use ting::internals::p2p::wire::{Claim, Hello, MAGIC, MAX_HEADERS, Message, VERSION};
+use ting::internals::protocol::{BlockId, Work};
+use ting::internals::store::{BlockKey, SLICE_BYTES};
 
 use crate::forge::Forge;
 
@@ -107,7 +107,7 @@ impl Puppet {
         if self.conduct == Conduct::Miscopies {
             made.producer_data.push(1);
         }
-        Some(ting::protocol::encode(&made))
+        Some(ting::internals::protocol::encode(&made))
     }
 
     fn headers(&mut self, forge: &Forge, locator: &[BlockKey]) -> Message {

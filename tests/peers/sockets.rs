@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::json;
-use ting::p2p::wire::{Hello, Message};
+use ting::internals::clock::{Clock, SystemClock};
+use ting::internals::p2p::wire::{Hello, Message};
 
 use crate::cable::Cable;
 use crate::forge::{Forge, Recipe};
@@ -149,7 +150,7 @@ fn mining_waits_until_a_configured_peer_is_heard_and_caught_up_with() {
 #[test]
 fn a_network_that_was_off_for_a_week_carries_on() {
     let week_ms = 7 * 24 * 3_600_000;
-    let time_ms = ting::disk::Dir::os(".").time_ms() - week_ms;
+    let time_ms = SystemClock.time_ms() - week_ms;
     let founder = easy_network(&[&format!("time_ms={time_ms}"), "half_life_ms=60000"]);
     let genesis = std::fs::read(founder.dir.join("genesis.json")).unwrap();
     let mut forge = Forge::new(serde_json::from_slice(&genesis).unwrap());

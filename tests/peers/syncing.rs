@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use ting::chain::{Followed, HeaderRun, Source};
-use ting::execute::dev_genesis;
-use ting::mempool::Sender;
-use ting::p2p::Event;
-use ting::p2p::wire::Message;
-use ting::protocol::{Action, BlockId, Genesis, Hash, Limits, Transaction};
-use ting::store::{SLICE_BYTES, segment_name};
+use ting::internals::chain::{Followed, HeaderRun, Source};
+use ting::internals::execute::dev_genesis;
+use ting::internals::mempool::Sender;
+use ting::internals::p2p::Event;
+use ting::internals::p2p::wire::Message;
+use ting::internals::protocol::{Action, BlockId, Genesis, Hash, Limits, Transaction};
+use ting::internals::store::{SLICE_BYTES, segment_name};
 
 use crate::forge::{Forge, Recipe, put};
 use crate::puppet::{Conduct, claim};
@@ -24,7 +24,7 @@ fn asks_for_headers(message: &Message) -> bool {
 
 fn segment_bytes(world: &mut World<'_>, node: usize) -> u64 {
     let dir = &world.node(node).rig.setup.dir;
-    dir.open(segment_name(0), ting::disk::Mode::Read).unwrap().length().unwrap()
+    dir.open(segment_name(0), ting::internals::disk::Mode::Read).unwrap().length().unwrap()
 }
 
 /// A network on which each block that comes at once doubles the work of the next.
@@ -250,7 +250,7 @@ fn a_body_that_waits_for_a_long_step_does_not_count_as_withheld() {
     world.until(2, |world| {
         count(world, node, source, |sent| matches!(sent, Message::GetBlocks(_))) > 0
     });
-    // The chain is asked for a survey just as it begins the step, and the bodies come meanwhile.
+    // The chain is asked for what it needs just as it begins the step, and the bodies come meanwhile.
     world.node(node).busy_until = world.now + Duration::from_secs(70);
     let shown = world.node(node).shown.clone();
     world.tell(node, Event::Chain(shown));

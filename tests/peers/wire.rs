@@ -1,8 +1,10 @@
 //! The bytes of messages: their limits, and what damaged ones do.
 
-use ting::p2p::wire::*;
-use ting::protocol::{Action, BlockId, ContractId, Transaction, TxId, Work, encoded_len};
-use ting::store::{BlockKey, SLICE_BYTES};
+use ting::internals::p2p::wire::*;
+use ting::internals::protocol::{
+    Action, BlockId, ContractId, Transaction, TxId, Work, encoded_len,
+};
+use ting::internals::store::{BlockKey, SLICE_BYTES};
 
 use crate::forge::Forge;
 use crate::puppet::{Conduct, Puppet, claim, garble};

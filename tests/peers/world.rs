@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ting::chain::{Errand, Snapshot};
-use ting::config::Config;
-use ting::mempool::Mempool;
-use ting::p2p::wire::{Message, WireError, needed_bytes};
-use ting::p2p::{Action, Event, Listed, Listing, Machine, PeerId, Settings};
-use ting::protocol::BlockId;
+use ting::internals::chain::{PeerBatch, Summary};
+use ting::internals::config::Config;
+use ting::internals::mempool::Mempool;
+use ting::internals::p2p::wire::{Message, WireError, needed_bytes};
+use ting::internals::p2p::{Action, Event, Listed, Listing, Machine, PeerId, Settings};
+use ting::internals::protocol::BlockId;
 
 use crate::forge::Forge;
 use crate::puppet::{Conduct, Puppet, garble};
@@ -24,10 +24,10 @@ pub struct Node {
     pub rig: Rig,
     pub machine: Machine,
     pub mempool: Mempool,
-    pub shown: Arc<Snapshot>,
-    /// The chain takes no errand before this.
+    pub shown: Arc<Summary>,
+    /// The chain takes no batch before this.
     pub busy_until: Duration,
-    errand: Option<Errand>,
+    batch: Option<PeerBatch>,
     arrivals: u64,
 }
 
@@ -111,7 +111,7 @@ impl<'a> World<'a> {
         };
         change(&mut settings);
         self.addresses.push(settings.listen.unwrap());
-        let shown = Arc::new(rig.snapshot());
+        let shown = Arc::new(rig.summary());
         let mempool =
             Mempool::open(rig.setup.clone(), rig.chain.reader().clone(), &Config::default());
         self.members.push(Member::Node(Box::new(Node {
@@ -120,7 +120,7 @@ impl<'a> World<'a> {
             rig,
             shown,
             busy_until: Duration::ZERO,
-            errand: None,
+            batch: None,
             arrivals: 0,
         })));
         self.members.len() - 1
@@ -259,15 +259,19 @@ impl<'a> World<'a> {
             Action::Send(peer, message) => self.send((index, peer), message),
             Action::Serve(peer, read) => {
                 let node = self.node(index);
-                let message =
-                    ting::net::serve(node.rig.chain.reader(), &node.mempool.pool(), &read, drop);
+                let message = ting::internals::net::serve(
+                    node.rig.chain.reader(),
+                    &node.mempool.pool(),
+                    &read,
+                    drop,
+                );
                 message.into_iter().for_each(|message| self.send((index, peer), message));
             }
             Action::Close(peer) => {
                 self.carry((index, peer), None);
                 self.wires.remove(&(index, peer));
             }
-            Action::Errand(errand) => assert!(self.node(index).errand.replace(errand).is_none()),
+            Action::PeerBatch(batch) => assert!(self.node(index).batch.replace(batch).is_none()),
             Action::Submit(transactions) => {
                 let busy = self.node(index).mempool.relayed(transactions).unwrap();
                 self.tell(index, Event::Submitted(busy));
@@ -322,12 +326,12 @@ impl Node {
     /// What the `chain` and `net` threads would do.
     fn turn(&mut self, now: Duration) -> Vec<Action> {
         self.rig.disk.machine().uptime = now;
-        if let Some(errand) = self.errand.take_if(|_| now >= self.busy_until) {
-            let report = self.rig.chain.run_errand(errand).unwrap();
+        if let Some(batch) = self.batch.take_if(|_| now >= self.busy_until) {
+            let report = self.rig.chain.accept_from_peers(batch).unwrap();
             self.machine.handle(now, Event::Report(report));
         }
         self.rig.turn().unwrap();
-        if let Some(snapshot) = self.rig.chain.snapshot().filter(|new| *new != *self.shown) {
+        if let Some(snapshot) = self.rig.chain.summary().filter(|new| *new != *self.shown) {
             self.shown = Arc::new(snapshot);
             self.machine.handle(now, Event::Chain(self.shown.clone()));
         }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use ting::chain::Arrival;
-use ting::execute::{Network, context, dev_genesis};
+use ting::internals::chain::Arrival;
+use ting::internals::execute::{Network, context, dev_genesis};
+use ting::internals::protocol::*;
+use ting::internals::store::{BlockKey, push_frame, segment_header};
+use ting::internals::vm::{Applied, Run, Slice, State, Value, Vm};
 use ting::programs::kv::{self, Op};
-use ting::protocol::*;
-use ting::store::{BlockKey, push_frame, segment_header};
-use ting::vm::{Applied, Run, Slice, State, Value, Vm};
 
 pub type Records = BTreeMap<RecordKey, Value>;
 
@@ -83,11 +83,15 @@ pub fn naive_root(records: &Records) -> Hash {
 struct InMemory<'a>(&'a Records);
 
 impl State for InMemory<'_> {
-    fn length(&self, key: &RecordKey) -> ting::error::Result<Option<u64>> {
+    fn length(&self, key: &RecordKey) -> ting::internals::error::Result<Option<u64>> {
         Ok(self.0.get(key).map(|value| value.len() as u64))
     }
 
-    fn read(&self, key: &RecordKey, range: Range<u64>) -> ting::error::Result<Option<Slice>> {
+    fn read(
+        &self,
+        key: &RecordKey,
+        range: Range<u64>,
+    ) -> ting::internals::error::Result<Option<Slice>> {
         Ok(self.0.get(key).map(|value| Slice::of(value, range)))
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ting::chain::*;
-use ting::config::Config;
-use ting::disk::Dir;
-use ting::error::Result;
-use ting::protocol::BlockId;
-use ting::store::{BlockWriter, Reason, SyncedFrame, View};
+use ting::internals::chain::*;
+use ting::internals::config::Config;
+use ting::internals::disk::Dir;
+use ting::internals::error::Result;
+use ting::internals::protocol::BlockId;
+use ting::internals::store::{BlockWriter, Reason, SyncedFrame, View};
 
 use crate::forge::Forge;
 use crate::image::Image;
@@ -28,11 +28,15 @@ pub fn window(blocks: u64) -> Settings {
 }
 
 pub fn setup(forge: &Forge, disk: &SimDisk, settings: &Settings) -> Setup {
+    let mut settings = settings.clone();
+    settings.store.clock = Arc::new(disk.clone());
     Setup {
+        clock: Arc::new(disk.clone()),
+        meters: Arc::default(),
         dir: Dir::new(Arc::new(disk.clone()), DATA),
         network: forge.network.clone(),
         vm: forge.vm.clone(),
-        settings: settings.clone(),
+        settings,
     }
 }
 
@@ -207,8 +211,8 @@ impl Rig {
         self.chain.metadata().tip.id
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.chain.snapshot().unwrap()
+    pub fn summary(&self) -> Summary {
+        self.chain.summary().unwrap()
     }
 
     pub fn view(&self) -> View {
@@ -238,7 +242,7 @@ impl Rig {
 /// The damage that `ting verify` finds.
 pub fn damage(forge: &Forge, image: &Image, deep: bool) -> Vec<String> {
     let setup = setup(forge, &SimDisk::new(image.clone()), &settings());
-    ting::repair::verify(&setup, deep, &mut |_, _, _| ()).unwrap().damage
+    ting::internals::repair::verify(&setup, deep, &mut |_, _, _| ()).unwrap().damage
 }
 
 /// A count from the environment, for the long runs that `tools/` makes.

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
-use ting::disk::{self, Disk, Mode, Site, Space};
+use ting::internals::clock::Clock;
+use ting::internals::disk::{self, Disk, Mode, Site, Space};
 
 use crate::image::{Change, Image, Node, name};
 
@@ -206,7 +207,9 @@ impl Disk for SimDisk {
         let used = if machine.fills_up { machine.image.used_bytes() } else { 0 };
         Ok(Space { device: 0, free_bytes: machine.free_bytes.saturating_sub(used) })
     }
+}
 
+impl Clock for SimDisk {
     fn time_ms(&self) -> u64 {
         START_TIME_MS + self.uptime().as_millis() as u64
     }

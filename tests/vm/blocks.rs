@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ting::error::{Result, StorageError};
+use ting::internals::error::{Result, StorageError};
+use ting::internals::protocol::{Action, CodeHash, ContractId, Hash, RecordKey};
+use ting::internals::vm::{Run, Slice, State, Trap, Vm};
 use ting::programs::kv::{CODE, Op};
-use ting::protocol::{Action, CodeHash, ContractId, Hash, RecordKey};
-use ting::vm::{Run, Slice, State, Trap, Vm};
 
 use crate::kv::{self, nested, put};
 use crate::world::{World, call, deploy, done, unlimited};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use ting::internals::protocol::{Capacity, ContractId, Limits, Transaction};
+use ting::internals::vm::{Applied, Trap, Vm, costs};
 use ting::programs::kv::Op;
-use ting::protocol::{Capacity, ContractId, Limits, Transaction};
-use ting::vm::{Applied, Trap, Vm, costs};
 
 use crate::kv::{self, nested, put};
 use crate::world::{World, call, deploy, done, id_of};

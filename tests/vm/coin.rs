@@ -1,7 +1,9 @@
+use ting::internals::protocol::{
+    Action, ChainId, ContractId, Hash, Limits, Receipt, Transaction, decode,
+};
+use ting::internals::vm::{Applied, Trap};
 use ting::programs::coin::{self, Account, Credit, PublicKey, REWARD, SigningKey, Supply, Terms};
 use ting::programs::kv::Op;
-use ting::protocol::{Action, ChainId, ContractId, Hash, Limits, Receipt, Transaction, decode};
-use ting::vm::{Applied, Trap};
 
 use crate::compilers::COUNTER;
 use crate::kv;

@@ -1,6 +1,6 @@
 //! Modules as three compilers make them. Each one's source is beside it.
 
-use ting::vm::Trap;
+use ting::internals::vm::Trap;
 
 use crate::world::{World, call};
 

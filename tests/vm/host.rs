@@ -1,9 +1,9 @@
 //! Each host function, called from a few lines of WebAssembly.
 
+use ting::internals::protocol::{CodeHash, ContractId, Hash, Transaction};
+use ting::internals::vm::{Outcome, Trap, costs};
 use ting::programs::coin::{SigningKey, public_key};
 use ting::programs::kv::{self, Op};
-use ting::protocol::{CodeHash, ContractId, Hash, Transaction};
-use ting::vm::{Outcome, Trap, costs};
 
 use crate::world::{CHAIN_ID, World, call};
 

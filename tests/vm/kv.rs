@@ -3,9 +3,9 @@ use std::collections::BTreeMap;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ting::internals::protocol::{ContractId, Limits, RecordKey, Transaction};
+use ting::internals::vm::Trap;
 use ting::programs::kv::{self, Op};
-use ting::protocol::{ContractId, Limits, RecordKey, Transaction};
-use ting::vm::Trap;
 
 use crate::world::{World, call, id_of};
 

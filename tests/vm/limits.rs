@@ -4,9 +4,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
+use ting::internals::protocol::Transaction;
+use ting::internals::vm::{Outcome, THREAD_STACK_BYTES, Trap, bounds};
 use ting::programs::{coin, kv};
-use ting::protocol::Transaction;
-use ting::vm::{Outcome, THREAD_STACK_BYTES, Trap, bounds};
 
 use crate::compilers::{COUNTER, GREETER};
 use crate::world::{World, call, deploy, id_of};

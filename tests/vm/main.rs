@@ -1,4 +1,4 @@
-//! Programs, through `ting::vm`'s public interface. One binary, to link once.
+//! Programs, through `ting::internals::vm`'s public interface. One binary, to link once.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod blocks;

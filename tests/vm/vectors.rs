@@ -1,9 +1,9 @@
 //! Numbers that stored chains depend on. If one of these fails, consensus has changed.
 
+use ting::internals::protocol::{CodeHash, Limits};
+use ting::internals::vm::{Trap, bounds, costs, status_name};
 use ting::programs::coin::{self, SigningKey, Terms};
 use ting::programs::kv::{self, Op};
-use ting::protocol::{CodeHash, Limits};
-use ting::vm::{Trap, bounds, costs, status_name};
 
 use crate::compilers::{COUNTER, GREETER, WORDS};
 use crate::kv::{nested, ops, put};

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ting::error::Result;
-use ting::protocol::{Action, ChainId, CodeHash, ContractId, Hash, Limits, RecordKey, Transaction};
-use ting::vm::{Applied, BlockContext, Outcome, Run, Slice, State, Value, Vm};
+use ting::internals::error::Result;
+use ting::internals::protocol::{
+    Action, ChainId, CodeHash, ContractId, Hash, Limits, RecordKey, Transaction,
+};
+use ting::internals::vm::{Applied, BlockContext, Outcome, Run, Slice, State, Value, Vm};
 
 pub const CHAIN_ID: ChainId = ChainId([7; 32]);
 

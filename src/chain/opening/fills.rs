@@ -24,7 +24,7 @@ pub(super) fn run(setup: &Setup, store: &mut Store, recovery: &mut Recovery) -> 
     }
     while store.metadata().fills.any() {
         setup.vm.check_stop()?;
-        let began = setup.dir.uptime();
+        let began = setup.clock.uptime();
         let action = Action::Fill(Box::new(next_fill(setup, &store.reader().view()?, recovery)?));
         let step = Step { action, moving_from: store.metadata().moving_from, ..Step::default() };
         store.commit(&step, began, None, &|| false)?.map_err(|unusable| unusable.cause)?;

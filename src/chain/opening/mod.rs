@@ -59,7 +59,8 @@ impl Chain {
     /// Opens the chain in a data directory, creating it if there is none. The caller holds the lock.
     pub fn open(setup: Setup, opening: Opening) -> Result<(Self, BlockWriter)> {
         let (dir, chain_id) = (setup.dir.clone(), setup.network.chain_id);
-        let deadline = dir.uptime() + CONNECT_TIME;
+        let clock = setup.clock.clone();
+        let deadline = clock.uptime() + CONNECT_TIME;
         // A killed node may have renamed a file, and not lived to sync that.
         dir.sync_dir(".", Site::OpeningDirectory)?;
         let database = dir.resolve(&setup.settings.store.file);
@@ -102,7 +103,7 @@ impl Chain {
         let connecting = opening == Opening::Connect;
         chain.recover(&mut tail, &mut |chain, _| Ok(connecting && chain.step(&|| false)?))?;
         // The deadline shortens the last step, but never gives one up: that could cost the old tip.
-        while connecting && let Some(left) = deadline.checked_sub(dir.uptime()) {
+        while connecting && let Some(left) = deadline.checked_sub(clock.uptime()) {
             chain.pace.step_time = left.min(pace::OPENING_STEP);
             if !chain.step(&|| false)? {
                 break;

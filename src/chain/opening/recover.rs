@@ -21,7 +21,8 @@ impl Chain {
             self.setup.vm.check_stop()?;
             // A frame that may be none of ours is trusted as a peer's block is.
             let is_trusted = |block: &CheckedBlock| {
-                !tail.is_in_doubt() || check_clock(&block.header, self.setup.dir.time_ms()).is_ok()
+                !tail.is_in_doubt()
+                    || check_clock(&block.header, self.setup.clock.time_ms()).is_ok()
             };
             let Some(block) = CheckedBlock::decode(bytes).ok().filter(is_trusted) else {
                 self.recovery.passed_over_frames += 1;
@@ -29,6 +30,7 @@ impl Chain {
             };
             let (key, parent) =
                 (BlockKey::of(&block.header, block.id()), BlockKey::parent_of(&block.header));
+            self.setup.dir.note(|| frame.location().note(crate::disk::Op::Found, key.id));
             // The margin favours the tip that came first, so it is connected before its rival is seen.
             let forks =
                 last.is_some_and(|last| last != parent) && self.index.get(&parent).is_some();
@@ -63,7 +65,7 @@ impl Chain {
                 "stored {} frames again that lay past the cursor",
                 self.recovery.replayed_frames
             );
-            self.commit(Action::None, self.setup.dir.uptime(), None)?;
+            self.commit(Action::None, self.setup.clock.uptime(), None)?;
         }
         Ok(())
     }

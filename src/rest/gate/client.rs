@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use mio::net::TcpStream;
 
-use super::http::{self, Answer, Head, Manner};
+use super::http::{self, Answer, Handling, Head};
 use super::{BODY_TIME, IDLE_TIME, LINGER_TIME, MAX_HEAD_BYTES, REQUEST_TIME, STALL_TIME};
 use crate::buffered::Buffered;
 use crate::rest::Hosts;
@@ -17,7 +17,7 @@ pub(super) struct Client {
     pub stream: Buffered<TcpStream>,
     hosts: Arc<Hosts>,
     stage: Stage,
-    pub manner: Manner,
+    pub handling: Handling,
     /// The request for a worker, from when it is whole until it is answered.
     pub request: Vec<u8>,
     /// The request is for a later part of a reply that has begun.
@@ -61,7 +61,7 @@ impl Client {
             stream: Buffered::new(socket),
             hosts,
             stage: Stage::Head,
-            manner: Manner::default(),
+            handling: Handling::default(),
             request: vec![],
             continuing: false,
             deadline: Some(now + IDLE_TIME),
@@ -87,8 +87,8 @@ impl Client {
                         if head.expects_continue && self.stream.input.len() < head.body.limit() {
                             self.stream.send(b"HTTP/1.1 100 Continue\r\n\r\n".into());
                         }
-                        (self.manner, self.stage) =
-                            (head.manner, Stage::Body(head, now + BODY_TIME));
+                        (self.handling, self.stage) =
+                            (head.handling, Stage::Body(head, now + BODY_TIME));
                         self.deadline = Some(now + STALL_TIME);
                     }
                     Ok(None) => {
@@ -136,7 +136,7 @@ impl Client {
                     (self.request, self.continuing) = (std::mem::take(request), true);
                     return Ok(self.ask());
                 }
-                Stage::Replying { more: None } if self.manner.keep_alive => {
+                Stage::Replying { more: None } if self.handling.keep_alive => {
                     (self.stage, self.deadline) = (Stage::Head, Some(now + IDLE_TIME));
                 }
                 Stage::Replying { more: None } => {
@@ -168,7 +168,7 @@ impl Client {
 
     /// Answers without a worker, and then closes: the rest of the request was not read.
     fn refuse(&mut self, refusal: Reply, now: Duration) {
-        (self.manner, self.continuing, self.stream.input) = (Manner::default(), false, vec![]);
+        (self.handling, self.continuing, self.stream.input) = (Handling::default(), false, vec![]);
         self.answer(refusal.into(), now);
     }
 
@@ -180,12 +180,12 @@ impl Client {
             (self.stage, self.deadline) = (Stage::Parked, self.wait_until);
             return;
         }
-        let more = answer.more.take().filter(|_| !self.manner.head_only);
+        let more = answer.more.take().filter(|_| !self.handling.head_only);
         match self.continuing {
-            false => self.stream.send(answer.into_bytes(self.manner)),
+            false => self.stream.send(answer.into_bytes(self.handling)),
             true if answer.ok => self.stream.send(answer.body),
             // The length is promised, so a short body is the only way left to tell the client.
-            true => self.manner.keep_alive = false,
+            true => self.handling.keep_alive = false,
         }
         (self.stage, self.request, self.deadline) =
             (Stage::Replying { more }, vec![], Some(now + STALL_TIME));

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::MAX_HEAD_BYTES;
 use super::body::{Body, within_limit};
-use super::queue::Lane;
+use super::queue::Category;
 use crate::rest::host::{Authority, Hosts};
 use crate::rest::reply::Reply;
 use crate::rest::{MORE_HEADER, TOTAL_HEADER, WAIT_HEADER};
@@ -21,14 +21,14 @@ pub(super) struct Head {
     pub body: Body,
     /// The head to send to a worker, but for its last header, the length.
     pub forward: Vec<u8>,
-    pub manner: Manner,
+    pub handling: Handling,
     pub expects_continue: bool,
 }
 
 /// What shapes the way in which a request is served.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Manner {
-    pub lane: Lane,
+pub(super) struct Handling {
+    pub category: Category,
     pub head_only: bool,
     pub keep_alive: bool,
 }
@@ -96,8 +96,8 @@ pub(super) fn parse_request(bytes: &[u8], hosts: &Hosts) -> Result<Option<Head>,
             ),
         ));
     }
-    let manner = Manner {
-        lane: Lane::of(method, &target),
+    let handling = Handling {
+        category: Category::of(method, &target),
         head_only: method == "HEAD",
         keep_alive: is_version_1_1 && !says("Connection", "close"),
     };
@@ -105,7 +105,7 @@ pub(super) fn parse_request(bytes: &[u8], hosts: &Hosts) -> Result<Option<Head>,
     _ = write!(
         forward,
         "{} {target} HTTP/1.1\r\nHost: {host}\r\n",
-        if manner.head_only { "GET" } else { method }
+        if handling.head_only { "GET" } else { method }
     );
     for name in PASSED_ON {
         if let Some(value) = values(name).next() {
@@ -120,7 +120,7 @@ pub(super) fn parse_request(bytes: &[u8], hosts: &Hosts) -> Result<Option<Head>,
         length,
         body,
         forward,
-        manner,
+        handling,
         expects_continue: is_version_1_1 && says("Expect", "100-continue"),
     }))
 }
@@ -196,11 +196,11 @@ impl Answer {
     }
 
     /// The bytes that the client gets.
-    pub fn into_bytes(mut self, manner: Manner) -> Vec<u8> {
+    pub fn into_bytes(mut self, handling: Handling) -> Vec<u8> {
         let length = self.total_bytes.unwrap_or(self.body.len() as u64);
-        let closing = if manner.keep_alive { "" } else { "Connection: close\r\n" };
+        let closing = if handling.keep_alive { "" } else { "Connection: close\r\n" };
         _ = write!(self.head, "Content-Length: {length}\r\n{closing}\r\n");
-        if !manner.head_only {
+        if !handling.head_only {
             self.head.append(&mut self.body);
         }
         self.head

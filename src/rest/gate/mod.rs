@@ -17,7 +17,7 @@ use client::{Client, Next};
 use http::Answer;
 use mio::net::{TcpListener, UnixStream};
 use mio::{Events, Interest, Poll, Token, Waker};
-use queue::{Lane, Queue};
+use queue::{Category, Queue};
 
 use super::Hosts;
 use crate::api::Api;
@@ -152,7 +152,7 @@ impl<'a> Gate<'a> {
                 swept_at = self.now();
                 self.sweep();
             }
-            let meters = self.api.setup.dir.meters();
+            let meters = &self.api.setup.meters;
             meters.http_connections.set(self.clients.len() as i64);
             meters.http_buffered_bytes.set(self.buffered_bytes as i64);
             self.assign()?;
@@ -161,7 +161,7 @@ impl<'a> Gate<'a> {
     }
 
     fn now(&self) -> Duration {
-        self.api.setup.dir.uptime()
+        self.api.setup.clock.uptime()
     }
 
     /// An error, such as a lack of descriptors, leaves the rest to the next sweep.
@@ -198,7 +198,7 @@ impl<'a> Gate<'a> {
             self.buffered_bytes + bytes - std::mem::replace(&mut client.counted_bytes, bytes);
         match next {
             Next::Wait => {}
-            Next::Ask => self.queue.push(client.manner.lane, token),
+            Next::Ask => self.queue.push(client.handling.category, token),
             Next::Close => self.close(token),
         }
         while self.buffered_bytes > MAX_BUFFERED_BYTES
@@ -223,9 +223,9 @@ impl<'a> Gate<'a> {
                 .filter(|worker| worker.job.as_ref().is_some_and(|job| job.post))
                 .count();
             let may_post = posting < (self.workers.len() - 1).max(1);
-            let Some((lane, token)) = self.queue.pop(may_post) else { break };
+            let Some((category, token)) = self.queue.pop(may_post) else { break };
             let Some(client) = self.clients.get_mut(&token) else { continue };
-            let (worker, post) = (&mut self.workers[index], lane == Lane::Post);
+            let (worker, post) = (&mut self.workers[index], category == Category::Post);
             // A read is kept, in case it has to be asked again.
             let request =
                 if post { std::mem::take(&mut client.request) } else { client.request.clone() };
@@ -233,7 +233,7 @@ impl<'a> Gate<'a> {
             let same = |other: &Token| {
                 !post && self.clients.get(other).is_some_and(|other| other.request == request)
             };
-            let others = std::iter::from_fn(|| self.queue.pop_if(lane, same));
+            let others = std::iter::from_fn(|| self.queue.pop_if(category, same));
             let clients = [token].into_iter().chain(others).take(MAX_SHARING).collect();
             worker.job = Some(Job { clients, post, tip: self.tip });
             worker.stream.send(request);

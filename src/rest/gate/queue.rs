@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use mio::Token;
 
-/// The lanes take turns, so a crowd in one delays another by one request at most.
+/// The categories take turns, so a crowd in one delays another by one request at most.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum Category {
     /// What monitors ask: cheap, and wanted most when the node is busy.
     Health,
     #[default]
@@ -14,7 +14,7 @@ pub(super) enum Lane {
     Post,
 }
 
-impl Lane {
+impl Category {
     const ALL: [Self; 3] = [Self::Health, Self::Read, Self::Post];
 
     pub fn of(method: &str, target: &str) -> Self {
@@ -28,26 +28,34 @@ impl Lane {
 
 #[derive(Default)]
 pub(super) struct Queue {
-    lanes: [VecDeque<Token>; Lane::ALL.len()],
-    last: Lane,
+    categories: [VecDeque<Token>; Category::ALL.len()],
+    last: Category,
 }
 
 impl Queue {
-    pub fn push(&mut self, lane: Lane, client: Token) {
-        self.lanes[lane as usize].push_back(client);
+    pub fn push(&mut self, category: Category, client: Token) {
+        self.categories[category as usize].push_back(client);
     }
 
-    pub fn pop(&mut self, may_post: bool) -> Option<(Lane, Token)> {
-        let turns = Lane::ALL.into_iter().cycle().skip(self.last as usize + 1);
-        let mut open = turns.take(Lane::ALL.len()).filter(|lane| may_post || *lane != Lane::Post);
-        let next = open.find_map(|lane| Some((lane, self.lanes[lane as usize].pop_front()?)))?;
+    pub fn pop(&mut self, may_post: bool) -> Option<(Category, Token)> {
+        let turns = Category::ALL.into_iter().cycle().skip(self.last as usize + 1);
+        let mut open = turns
+            .take(Category::ALL.len())
+            .filter(|category| may_post || *category != Category::Post);
+        let next = open.find_map(|category| {
+            Some((category, self.categories[category as usize].pop_front()?))
+        })?;
         self.last = next.0;
         Some(next)
     }
 
-    /// The next client in a lane, if it is `wanted`.
-    pub fn pop_if(&mut self, lane: Lane, wanted: impl FnOnce(&Token) -> bool) -> Option<Token> {
-        self.lanes[lane as usize].pop_front_if(|client| wanted(client))
+    /// The next client in a category, if it is `wanted`.
+    pub fn pop_if(
+        &mut self,
+        category: Category,
+        wanted: impl FnOnce(&Token) -> bool,
+    ) -> Option<Token> {
+        self.categories[category as usize].pop_front_if(|client| wanted(client))
     }
 }
 
@@ -56,11 +64,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_crowd_in_one_lane_does_not_hold_up_the_others() {
+    fn a_crowd_in_one_category_does_not_hold_up_the_others() {
         let mut queue = Queue::default();
-        (0..100).for_each(|client| queue.push(Lane::of("GET", "/v1/records"), Token(client)));
-        queue.push(Lane::of("POST", "/v1/blocks"), Token(100));
-        queue.push(Lane::of("GET", "/v1/status"), Token(101));
+        (0..100).for_each(|client| queue.push(Category::of("GET", "/v1/records"), Token(client)));
+        queue.push(Category::of("POST", "/v1/blocks"), Token(100));
+        queue.push(Category::of("GET", "/v1/status"), Token(101));
         let order = [false, false, false, true, true].map(|post| queue.pop(post).unwrap().1.0);
         assert_eq!(order, [101, 0, 1, 100, 2]);
     }

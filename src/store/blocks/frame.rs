@@ -3,9 +3,9 @@
 use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Dir, Handle};
+use crate::disk::{Dir, Handle, Note, Op};
 use crate::error::{Result, StorageError};
-use crate::protocol::{ChainId, Domain, hash};
+use crate::protocol::{BlockId, ChainId, Domain, hash};
 
 pub const BLOCKS_DIR: &str = "blocks";
 /// A segment ends where its next frame would pass this.
@@ -48,6 +48,12 @@ pub struct Cursor {
 impl Location {
     pub fn start(&self) -> Cursor {
         Cursor { file: self.file, offset: self.offset }
+    }
+
+    /// A line of the durability log about this frame.
+    pub fn note(&self, op: Op, block: BlockId) -> Note {
+        let (offset, length) = (Some(self.offset), Some(self.length + FRAME_OVERHEAD_BYTES));
+        Note { offset, length, block: Some(block), ..Note::on(op, segment_name(self.file)) }
     }
 
     pub fn end(&self) -> Cursor {

@@ -18,7 +18,7 @@ pub use frame::{
     SegmentHeader, SyncedFrame, push_frame, segment_header, segment_name, segment_number,
     segment_numbers,
 };
-pub use reader::{BlockReader, SLICE_BYTES, Unreadable};
+pub use reader::{BlockReader, SLICE_BYTES};
 pub use scan::{Found, Scan, block_in, read_frame};
 pub use tail::{Mend, Tail};
 pub use writer::{Append, BlockWriter};

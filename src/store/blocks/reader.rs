@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::frame::{Location, segment_name};
 use super::scan::read_frame;
+use crate::byte_cache::ByteCache;
 use crate::disk::{Dir, Handle, Mode};
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, CheckedBlock, Domain, HEADER_BYTES, hash};
@@ -27,7 +28,7 @@ const CACHE_BYTES: usize = 64 << 20;
 pub struct BlockReader {
     dir: Dir,
     handles: Mutex<LruCache<u32, Arc<Handle>>>,
-    cache: Mutex<Cache>,
+    cache: Mutex<ByteCache<BlockId, Arc<Vec<u8>>>>,
     unreadable: Mutex<Unreadable>,
 }
 
@@ -93,43 +94,30 @@ impl Unreadable {
     }
 }
 
-struct Cache {
-    blocks: LruCache<BlockId, Arc<Vec<u8>>>,
-    bytes: usize,
-}
-
 impl BlockReader {
     pub fn new(dir: Dir) -> Self {
         Self {
             dir,
             handles: Mutex::new(LruCache::new(READ_HANDLES)),
-            cache: Mutex::new(Cache { blocks: LruCache::unbounded(), bytes: 0 }),
+            cache: Mutex::new(ByteCache::new(CACHE_BYTES, CACHE_BLOCKS)),
             unreadable: Mutex::default(),
         }
     }
 
     /// Keeps a block in memory, at the expense of those used least recently.
     pub fn remember(&self, id: BlockId, bytes: Arc<Vec<u8>>) {
-        if bytes.len() > CACHE_BYTES {
-            return;
-        }
-        let cache = &mut *self.cache.lock();
-        cache.bytes += bytes.len();
-        cache.bytes -= cache.blocks.put(id, bytes).map_or(0, |replaced| replaced.len());
-        while cache.blocks.len() > CACHE_BLOCKS || cache.bytes > CACHE_BYTES {
-            cache.bytes -= cache.blocks.pop_lru().map_or(0, |(_, evicted)| evicted.len());
-        }
+        let length = bytes.len();
+        self.cache.lock().put(id, bytes, length);
     }
 
     /// How many blocks the cache holds, and their bytes.
     pub fn cached(&self) -> (usize, usize) {
-        let cache = self.cache.lock();
-        (cache.blocks.len(), cache.bytes)
+        self.cache.lock().size()
     }
 
     /// A block's bytes, or `None` if its frame no longer reads back.
     pub fn bytes(&self, block: &BlockKey, location: &Location) -> Result<Option<Arc<Vec<u8>>>> {
-        let cached = self.cache.lock().blocks.get(&block.id).cloned();
+        let cached = self.cache.lock().get(&block.id);
         match cached {
             Some(bytes) => Ok(Some(bytes)),
             None => Ok(self.read_back(block, location)?.map(Arc::new)),

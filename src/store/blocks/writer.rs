@@ -10,7 +10,7 @@ use super::frame::{
     BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_HEADER_BYTES, SyncedFrame,
     push_frame, segment_header, segment_name,
 };
-use crate::disk::{Dir, Handle, Mode, Note, Op, Site};
+use crate::disk::{Dir, Handle, Mode, Op, Site};
 use crate::error::Result;
 use crate::protocol::{BlockId, ChainId};
 
@@ -106,13 +106,7 @@ impl BlockWriter {
         }
         self.segment.write_at(first.offset, &bytes)?;
         for (block, at) in frames.drain(..) {
-            let (offset, length) = (Some(at.offset), Some(at.length + FRAME_OVERHEAD_BYTES));
-            self.segment.note(Op::Write, |note| Note {
-                offset,
-                length,
-                block: Some(block.id),
-                ..note
-            });
+            self.dir.note(|| at.note(Op::Write, block.id));
         }
         Ok(())
     }

@@ -47,9 +47,9 @@ pub(super) fn beside<T>(
     sweeps: impl FnOnce(&ReadAhead<'_>) -> T,
 ) -> T {
     let waits = |change: &&dyn Update| {
-        let began = store.dir.uptime();
+        let began = store.options.clock.uptime();
         _ = look_up(view, Table::Records, change.key());
-        store.dir.uptime() > began + SLOW
+        store.options.clock.uptime() > began + SLOW
     };
     let sample = changes.iter().step_by(changes.len() / SAMPLES + 1).map(|change| change as _);
     if !helped || sample.filter(waits).count() < SAMPLES / 4 {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ting::chain::{Opening, Setup};
-use ting::config::GENESIS_FILE;
-use ting::protocol::BlockId;
-use ting::repair;
-use ting::store::Status;
+use ting::internals::chain::{Opening, Setup};
+use ting::internals::config::GENESIS_FILE;
+use ting::internals::protocol::BlockId;
+use ting::internals::repair;
+use ting::internals::store::Status;
 
 use super::workloads::{BACKUP, Promises, Workload};
 use crate::forge::Forge;

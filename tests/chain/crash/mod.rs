@@ -10,9 +10,9 @@ use std::collections::BTreeSet;
 
 use check::Loss;
 use fastrand::Rng;
-use ting::chain::Settings;
-use ting::disk::Site;
-use ting::error::Result;
+use ting::internals::chain::Settings;
+use ting::internals::disk::Site;
+use ting::internals::error::Result;
 use workloads::{Promises, Script, WORKLOADS, Workload};
 
 use crate::forge::Forge;

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use ting::chain::Setup;
-use ting::config::KEYS_DIR;
-use ting::disk::Mode;
-use ting::error::{Result, StorageError};
-use ting::mempool::{Draft, Instruction, Lookup, Mempool, Sending, Sent, Stage};
+use ting::internals::chain::Setup;
+use ting::internals::config::KEYS_DIR;
+use ting::internals::disk::Mode;
+use ting::internals::error::{Result, StorageError};
+use ting::internals::mempool::{Draft, Instruction, Lookup, Mempool, Sending, Sent, Stage};
+use ting::internals::protocol::{BlockId, Hash, RecordKey, Transaction};
+use ting::internals::vm::State;
 use ting::programs::coin::{self, Purpose, SigningKey};
 use ting::programs::kv::Op;
-use ting::protocol::{BlockId, Hash, RecordKey, Transaction};
-use ting::vm::State;
 
 use super::check::Loss;
 use super::workloads::Workload;

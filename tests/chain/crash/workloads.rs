@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ting::chain::{Accepted, BlockRef, Settings, Source};
-use ting::config::GENESIS_FILE;
-use ting::disk::Mode;
-use ting::error::{Result, StorageError};
-use ting::execute::dev_genesis;
+use ting::internals::chain::{Accepted, BlockRef, Settings, Source};
+use ting::internals::config::GENESIS_FILE;
+use ting::internals::disk::Mode;
+use ting::internals::error::{Result, StorageError};
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::{BlockId, Genesis};
+use ting::internals::repair::{self, Backup};
+use ting::internals::store::{Append, PART_BYTES, Reason, Table};
 use ting::programs::kv::Op;
-use ting::protocol::{BlockId, Genesis};
-use ting::repair::{self, Backup};
-use ting::store::{Append, PART_BYTES, Reason, Table};
 
 use crate::forge::{Flaw, Forge, put};
 use crate::image::File;

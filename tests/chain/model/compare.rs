@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 
 use fastrand::Rng;
-use ting::protocol::{BlockId, Hash, Hex};
-use ting::query::{self, Answer, EventFilter, List, Page, RecordRead};
-use ting::store::{Table, View};
+use ting::internals::protocol::{BlockId, Hash, Hex};
+use ting::internals::query::{self, Answer, EventFilter, List, Page, RecordRead};
+use ting::internals::store::{Table, View};
 
 use crate::forge::Forge;
 

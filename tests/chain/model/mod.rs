@@ -9,11 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use naive::{Model, descends};
-use ting::chain::{Accepted, BlockRef, Opening, Refusal, Retention, Settings, Source};
-use ting::execute::dev_genesis;
+use ting::internals::chain::{Accepted, BlockRef, Opening, Refusal, Retention, Settings, Source};
+use ting::internals::execute::dev_genesis;
+use ting::internals::protocol::{BlockId, Genesis, Limits, Transaction, Work};
+use ting::internals::store::{Reason, Status, Table};
 use ting::programs::kv::Op;
-use ting::protocol::{BlockId, Genesis, Limits, Transaction, Work};
-use ting::store::{Reason, Status, Table};
 
 use crate::forge::{Flaw, Forge, Made, Recipe, put};
 use crate::rig::{self, Rig, Turn, knob};
@@ -156,7 +156,7 @@ impl Run {
     }
 
     fn is_moving(&self) -> bool {
-        self.rig.chain.snapshot().is_none_or(|chain| chain.moving || chain.replay.is_some())
+        self.rig.chain.summary().is_none_or(|chain| chain.moving || chain.replay.is_some())
     }
 
     /// The model takes a move whole, once the node has ended it.
@@ -383,7 +383,7 @@ impl Run {
 
     fn check_at_rest(&mut self) {
         self.end_move();
-        let (view, chain) = (self.rig.view(), self.rig.snapshot());
+        let (view, chain) = (self.rig.view(), self.rig.summary());
         assert!(
             !chain.moving && chain.replay.is_none() && chain.replay_failure.is_none(),
             "{chain:?}"

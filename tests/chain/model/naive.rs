@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use ting::protocol::{BlockId, Work};
+use ting::internals::protocol::{BlockId, Work};
 
 use crate::forge::Forge;
 
