@@ -29,6 +29,9 @@ pub enum StorageError {
     /// A step was given up before it ate into the reserve. Nothing was committed.
     #[error("the disk has too little free space for the next step; make room")]
     NoRoom,
+    /// Unwinds the writing of a step that keeps an operator waiting. It never leaves the store.
+    #[error("the step gave way to a command")]
+    GaveWay,
     #[error("a fault in ting itself, and not in what it has stored: {0}")]
     Bug(String),
     #[error("the machine ran out of memory while running a program")]
@@ -71,7 +74,21 @@ impl StorageError {
         match self {
             Self::Damaged(_) | Self::Unreadable { .. } | Self::Refused(_) | Self::NoRoom => true,
             Self::Io { .. } => self.is_disk_full(),
-            Self::Database(_) | Self::Bug(_) | Self::OutOfMemory | Self::Interrupted => false,
+            Self::Database(_)
+            | Self::Bug(_)
+            | Self::OutOfMemory
+            | Self::GaveWay
+            | Self::Interrupted => false,
         }
     }
 }
+
+/// Unless the condition holds, returns [`StorageError::Damaged`] with the message.
+macro_rules! ensure_sound {
+    ($holds:expr, $($message:tt)*) => {
+        if !$holds {
+            return Err($crate::error::StorageError::Damaged(format!($($message)*)));
+        }
+    };
+}
+pub(crate) use ensure_sound;

@@ -66,6 +66,6 @@ pub mod internals {
     macro_rules! open {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    open!(api chain clock config control disk error execute mempool net node p2p protocol);
+    open!(api chain clock config control disk error execute mempool net node p2p parallel protocol);
     open!(query repair rest signal store tree vm warning);
 }

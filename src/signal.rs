@@ -7,6 +7,9 @@ use arc_swap::ArcSwap;
 use crossbeam::channel::{Receiver, Sender, bounded};
 use parking_lot::Mutex;
 
+/// Has room for its one answer, so no role ever waits to give it.
+pub type Reply<T> = Sender<T>;
+
 type Callback = dyn Fn() + Send + Sync;
 
 /// Rings for every listener that still exists.

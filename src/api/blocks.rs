@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::command::{BlockBatch, ChainCommand, Reply};
 use super::handle::Api;
 use super::request::{Exported, Imported, Marked, Outcome, PushResult, Pushed, Response};
-use crate::chain::{Accepted, Arrival, MarkError, Refusal, Source, Summary};
+use crate::chain::{
+    Accepted, Arrival, BlockBatch, ChainCommand, MarkError, Refusal, Source, Summary,
+};
 use crate::error::StorageError;
 use crate::protocol::{BlockId, CheckedBlock};
 use crate::query::{Answer, Failure, Fate, Fates, Kind};
+use crate::signal::Reply;
 use crate::store::{BlockKey, push_frame};
 
 /// How long an answer waits for the tip to settle. The node carries on regardless.
@@ -36,7 +38,7 @@ fn refused(block: BlockKey, refusal: &Refusal) -> Failure {
 impl Api {
     /// Hands blocks to the chain. It answers once those that it stores are committed.
     pub fn accept(&self, blocks: Vec<Arrival>, source: Source) -> Answer<Vec<Accepted>> {
-        self.ask(&self.roles.blocks, |reply| BlockBatch { blocks, source, reply })
+        self.ask(&self.roles.chain.blocks, |reply| BlockBatch { blocks, source, reply })
     }
 
     /// Hands one block to the chain, and waits to see whether it is connected.
@@ -165,7 +167,7 @@ impl Api {
         &self,
         command: impl FnOnce(Reply<Result<BlockId, MarkError>>) -> ChainCommand,
     ) -> Answer<Marked> {
-        let id = self.ask(&self.roles.chain, command)?.map_err(|error| match error {
+        let id = self.ask(&self.roles.chain.commands, command)?.map_err(|error| match error {
             MarkError::DiskFull(_) => Kind::NeedsOperator.because(error),
             _ => Kind::Invalid.because(error),
         })?;

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use crossbeam::channel::{Sender, bounded};
 
-use super::command::{ChainCommand, Chore};
 use super::handle::Api;
 use super::request::{DatabaseStats, Hold, Part, Public, Request, Response};
-use crate::error::StorageError;
+use crate::chain::{ChainCommand, Chore};
+
 use crate::protocol::Hash;
 use crate::query::{self, Allowance, Answer, Failure, Kind, RecordRead};
-use crate::store::{PART_BYTES, Table, WrittenPages};
+use crate::store::{PART_BYTES, WrittenPages};
 
 /// How long a reader waits for the chain to list its many branches.
 const TIPS_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,7 +34,8 @@ impl Session {
     pub fn dispatch(&mut self, request: Request) -> Answer<Response> {
         let hold = self.hold.take().filter(|_| request == Request::EndHold);
         let api = &self.api;
-        self.importing = matches!(request, Request::Import(_)).then(|| api.shared.imports.clone());
+        self.importing =
+            matches!(request, Request::Import(_)).then(|| api.roles.chain.imports.clone());
         if request != Request::Stop {
             api.setup.vm.check_stop()?;
         }
@@ -66,8 +67,9 @@ impl Session {
             Request::EndHold => Response::of(&hold.is_some_and(|hold| hold.send(()).is_ok())),
             Request::HoldCommits => {
                 let (hold, release) = bounded(0);
-                let cursor = api
-                    .ask(&api.roles.chain, |reply| ChainCommand::HoldCommits { release, reply })?;
+                let cursor = api.ask(&api.roles.chain.commands, |reply| {
+                    ChainCommand::HoldCommits { release, reply }
+                })?;
                 self.hold = Some(hold);
                 Response::of(&Hold { cursor, written: self.written.take() })
             }
@@ -75,11 +77,7 @@ impl Session {
                 let view = api.reader.view()?;
                 Response::of(&DatabaseStats {
                     file_bytes: api.setup.dir.length(&api.setup.settings.store.file)?,
-                    tables: Table::ALL.into_iter().map(|table| view.size(table)).collect::<Result<
-                        _,
-                        StorageError,
-                    >>(
-                    )?,
+                    tables: view.table_sizes()?,
                 })
             }
         }
@@ -106,7 +104,8 @@ impl Api {
         match request {
             Public::Status => Response::of(&self.status()),
             Public::Tips(page) => {
-                let listed = || self.ask_within(TIPS_PATIENCE, &self.roles.chores, Chore::ListTips);
+                let listed =
+                    || self.ask_within(TIPS_PATIENCE, &self.roles.chain.chores, Chore::ListTips);
                 Response::of(
                     &page.of(&self.shared.chain.get().tips.clone().map_or_else(listed, Ok)?)?,
                 )

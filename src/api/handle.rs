@@ -7,17 +7,15 @@ use std::time::Duration;
 use crossbeam::channel::{SendTimeoutError, Sender, bounded, select};
 use parking_lot::{Mutex, RwLock};
 
-use super::command::{
-    BlockBatch, ChainCommand, Chore, MineCommand, PeerCommand, PoolCommand, Reply,
-};
+use super::command::{MineCommand, PoolCommand};
 use super::peers::Peers;
-use crate::chain::{Setup, Summary};
+use crate::chain::{Mailbox, Setup, Summary};
 use crate::error::StorageError;
 use crate::mempool::Pool;
 use crate::programs::coin::CheckedKey;
 use crate::protocol::Limits;
 use crate::query::{self, Answer, Failure, Kind, Live, Status};
-use crate::signal::{Bell, Published, Stop};
+use crate::signal::{Bell, Published, Reply, Stop};
 use crate::store::{BlockKey, Reader};
 
 /// A signal handler can only set a flag, so every wait looks at that this often.
@@ -38,7 +36,7 @@ pub struct Shared {
     /// False when a command has opened the directory for itself.
     pub serving: bool,
     pub stop: Arc<Stop>,
-    pub chain: Published<Summary>,
+    pub chain: Arc<Published<Summary>>,
     pub pool: Arc<RwLock<Pool>>,
     pub pool_changed: Bell,
     pub peers: Peers,
@@ -49,11 +47,9 @@ pub struct Shared {
     pub file_warnings: Mutex<Vec<String>>,
     /// About the operator's transactions.
     pub pool_warnings: Arc<RwLock<Vec<String>>>,
-    /// Each session that is in the middle of an import holds a clone.
-    pub imports: Arc<()>,
+
     pub replay_height: AtomicU64,
-    /// The uptime, in seconds, when `chain` last had nothing holding it up.
-    pub chain_ran_at: AtomicU64,
+
     /// The last damage that a query ran into.
     pub damage: Mutex<Option<String>>,
 }
@@ -61,10 +57,7 @@ pub struct Shared {
 /// The queue of each role that takes commands.
 #[derive(Clone)]
 pub struct Roles {
-    pub chain: Sender<ChainCommand>,
-    pub chores: Sender<Chore>,
-    pub blocks: Sender<BlockBatch>,
-    pub from_peers: Sender<PeerCommand>,
+    pub chain: Arc<Mailbox>,
     pub mempool: Sender<PoolCommand>,
     pub miner: Sender<MineCommand>,
 }

@@ -28,7 +28,7 @@ impl Api {
         let idle_secs = clock
             .uptime()
             .as_secs()
-            .saturating_sub(self.shared.chain_ran_at.load(Ordering::Relaxed));
+            .saturating_sub(self.roles.chain.ran_at.load(Ordering::Relaxed));
         let stuck = (idle_secs >= STUCK_SECS).then(|| {
             Cause::Stuck.warning(format!(
                 "a step or a write has not ended for {idle_secs} s; see whether the disk hangs"

@@ -12,7 +12,7 @@ mod peers;
 mod request;
 mod transactions;
 
-pub use command::{BlockBatch, ChainCommand, Chore, MineCommand, PeerCommand, PoolCommand, Reply};
+pub use command::{MineCommand, PoolCommand};
 pub use dispatch::Session;
 pub use handle::{Api, Roles, Shared};
 pub use peers::Peers;

@@ -1,110 +1,104 @@
-//! The `chain` role: the index, fork choice and steps. It alone commits.
+//! The chain: which blocks the node has, which branch it follows, and the steps that take it there.
 //!
-//! ```text
-//! accept ─▶ take_appends ─▶ (blockfile) ─▶ synced ─▶ next_step ─▶ commit ─▶ snapshot
-//! ```
-//!
-//! [`Chain`] is a plain struct that neither spawns nor waits. The node calls it from one thread,
-//! and tests call it in whatever order a seed picks. The index may run ahead of the database
-//! within a step: a failed commit stops the chain, and others see only snapshots taken after one.
+//! [`Chain`] only joins its parts, each of which owns its state. It neither spawns nor waits:
+//! [`Role`] feeds it from the queues of the `chain` thread. Start reading at `step.rs`.
 
-mod accept;
-mod by_parent;
-mod choice;
-mod connect;
-mod deep;
-mod errand;
-mod execute;
-mod headers;
-mod held;
+// The parts. Each imports only from the groups above its own.
+mod early;
 mod index;
-mod lineage;
-mod marks;
-mod opening;
 mod pace;
-mod plan;
-mod refused;
-mod replay;
-mod room;
 mod settings;
-mod snapshot;
 mod tally;
-mod tidy;
-mod tips;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::time::Duration;
+mod create;
+mod known;
+mod marks;
+mod replays;
+mod room;
 
-pub use accept::{Accepted, Arrival, Refusal, Source, Ticket};
-pub use by_parent::ByParent;
-pub use deep::ReplayJob;
-pub use errand::{Needs, PeerBatch, PeerReport, Want};
-pub use headers::{Followed, HeaderRun, UnindexedChain};
-pub use lineage::Lineage;
+mod execution;
+mod intake;
+mod load;
+
+mod bodies;
+mod headers;
+mod peers;
+mod retention;
+
+mod plan;
+
+// What the chain does with them.
+mod actions;
+mod operator;
+mod step;
+mod summary;
+
+// What drives a chain.
+mod replay;
+mod restart;
+mod role;
+
+use std::collections::VecDeque;
+
+pub use create::{create, create_first_segment};
+pub use early::Early;
+pub use index::Tip;
+pub use intake::{Accepted, Arrival, Refusal, Source};
 pub use marks::{BlockRef, MARKS_FILE, MarkError, newer_marks, read_marks, write_marks};
-pub use opening::{GENESIS_END, Opening, Recovery, create, create_first_segment};
-pub use replay::{Rebuilt, Replay};
+pub use peers::{Followed, HeaderRun, Needs, PeerBatch, PeerReport, UnindexedChain, Want};
+pub use replay::Replay;
+pub use replays::{Rebuilt, ReplayJob};
+pub use restart::{Opening, open, rebuild};
+pub use role::{BlockBatch, ChainCommand, Chore, Mailbox, PeerCommand, Role, Workers};
 pub use settings::{Settings, Setup};
-pub use snapshot::Summary;
-pub use tips::Tip;
+pub use summary::{Recovery, Summary};
 #[cfg(feature = "internals")]
-pub use {settings::Retention, tips::TipStatus};
+pub use {index::TipStatus, role::Turn, role::Wait, settings::UndoKept};
 
-use crate::error::{Result, StorageError};
-use crate::execute::Fault;
-use crate::store::{
-    Action, BlockKey, Metadata, Origin, Reader, Reason, Signal, Step, Store, Unusable,
-};
+use crate::error::Result;
+use crate::store::{Metadata, Reader, Reason, Store};
 
 pub struct Chain {
     setup: Setup,
     store: Store,
     index: index::Index,
-    intake: accept::Intake,
-    held: held::Held,
-    withheld: errand::Withheld,
-    refused: refused::Refused,
-    /// Side blocks to forget, because their frames no longer read back.
-    unreadable_side: Vec<BlockKey>,
-    /// Frames and rows that the next commit carries.
-    unwritten: Step,
-    moving_from: Option<Origin>,
-    /// The disconnected blocks that have redo data.
-    redo: BTreeSet<BlockKey>,
-    pace: pace::Pace,
-    /// A block that looked invalid, and is to be executed again with its reads proved.
-    suspect: Option<BlockKey>,
-    /// Why the latest failed blocks failed.
-    faults: VecDeque<(BlockKey, Fault)>,
-    deep: deep::Deep,
-    /// Blocks have settled since side branches were last forgotten.
-    forget_due: bool,
-    /// Recovery or an import is under way, and may yet extend a branch that looks abandoned.
-    expecting_frames: bool,
-    /// False until the first step.
-    stepped: bool,
-    recovery: Recovery,
+    intake: intake::Intake,
+    header_sync: headers::HeaderSync,
+    execution: execution::Execution,
+    retention: retention::Retention,
+    replays: replays::Replays,
     room: room::Room,
-    /// What opening found in `blocks/` and left alone.
-    strays: Vec<u32>,
-    /// The warning about a failed branch stands, and has been logged.
-    failure_logged: bool,
-    listed_tips: tips::Listed,
-    tally: parking_lot::Mutex<tally::Tally>,
+    publisher: summary::Publisher,
+    unanswered: VecDeque<step::Unanswered>,
+    has_stepped: bool,
 }
 
 impl Chain {
+    fn load(setup: Setup, store: Store) -> Result<Self> {
+        let index = load::index(&setup, &store)?;
+        let retention = retention::Retention::load(&store.reader().view()?)?;
+        let intake = intake::Intake::new(setup.clone(), store.reader().clone());
+        let room = room::Room::new(setup.clone());
+        let (header_sync, execution, replays, publisher, unanswered, has_stepped) =
+            Default::default();
+        Ok(Self {
+            setup,
+            store,
+            index,
+            intake,
+            header_sync,
+            execution,
+            retention,
+            replays,
+            room,
+            publisher,
+            unanswered,
+            has_stepped,
+        })
+    }
+
     pub fn reader(&self) -> &Reader {
         self.store.reader()
-    }
-
-    pub fn setup(&self) -> &Setup {
-        &self.setup
-    }
-
-    /// What opening replayed, truncated or repaired.
-    pub fn recovery(&self) -> &Recovery {
-        &self.recovery
     }
 
     /// As of the last commit.
@@ -112,88 +106,60 @@ impl Chain {
         self.store.metadata()
     }
 
-    /// Takes the next step, if there is one. `operator_waits` can end a long one early.
-    pub fn step(&mut self, operator_waits: Signal<'_>) -> Result<bool> {
-        match self.take_step(operator_waits) {
-            Err(StorageError::NoRoom) => self.step_did_not_fit().map(|()| true),
-            stepped => stepped,
-        }
-    }
-
-    fn take_step(&mut self, operator_waits: Signal<'_>) -> Result<bool> {
-        use plan::Plan;
-
-        let began = self.setup.clock.uptime();
-        self.stepped = true;
-        self.hear_of_unreadable();
-        let course = self.course();
-        self.steer_replay(&course);
-        match self.next_step(&course) {
-            Plan::Index => self.commit(Action::None, began, None)?,
-            Plan::Unsettle { height } => self.unsettle(height)?,
-            Plan::CopyUndo => self.copy_undo(&course)?,
-            Plan::Disconnect(blocks) => self.disconnect(blocks)?,
-            Plan::Redo(blocks) => self.redo(blocks)?,
-            Plan::Execute(blocks) => self.execute(&blocks, &course, operator_waits)?,
-            Plan::EndMove => self.end_move()?,
-            Plan::Prune { height } => self.prune(height)?,
-            Plan::Settle { height } => self.settle(height)?,
-            Plan::Forget => self.forget()?,
-            Plan::ForgetUnreadable(block) => self.forget_body(block)?,
-            Plan::Rest => {
-                self.intake.rest();
-                self.log_failed_branch();
-                return Ok(self.promote_held());
-            }
-        }
-        Ok(true)
-    }
-
-    /// While this is set, no side branch is forgotten.
-    pub fn expect_frames(&mut self, expecting: bool) {
-        self.expecting_frames = expecting;
-    }
-
-    /// Forces every commit so far, and any frame that waits for one.
-    pub fn force(&mut self, reason: Reason) -> Result<()> {
-        if self.store.forcing().unforced_commits == 0 && self.unwritten.frames.is_empty() {
-            return Ok(());
-        }
-        self.commit(Action::None, self.setup.clock.uptime(), Some(reason))
-    }
-
     /// Gives up the store, for the caller to close once its readers are gone.
     pub fn into_store(self) -> Store {
         self.store
     }
 
-    fn commit(&mut self, action: Action, began: Duration, demanded: Option<Reason>) -> Result<()> {
-        self.try_commit(action, began, demanded, &|| false)?.map_err(|unusable| unusable.cause)
+    pub fn accept(&mut self, block: Arrival, source: Source) -> Result<Accepted> {
+        self.intake.accept(&mut self.index, &mut self.room, block, source)
     }
 
-    /// Commits `action` together with all that is unwritten.
-    fn try_commit(
+    pub fn accept_from_peers(
         &mut self,
-        action: Action,
-        began: Duration,
-        demanded: Option<Reason>,
-        give_up: Signal<'_>,
-    ) -> Result<Result<(), Unusable>> {
-        self.unwritten.reserve_bytes = self.reserve_for(&action)?;
-        self.unwritten.action = action;
-        self.unwritten.moving_from = self.moving_from;
-        let outcome = self.store.commit(&self.unwritten, began, demanded, give_up);
-        self.unwritten.action = Action::None;
-        if let Ok(Ok(())) = outcome {
-            if self.unwritten.reserve_bytes.is_some() {
-                self.room.step_blocks = self.room.step_blocks.saturating_mul(2);
-            }
-            for (block, frame) in &self.unwritten.frames {
-                self.setup.dir.note(|| frame.location().note(crate::disk::Op::Ack, block.id));
-            }
-            self.unwritten = Step { unindexed: self.unwritten.unindexed, ..Step::default() };
-            self.intake.committed();
+        PeerBatch { blocks, headers, abandon }: PeerBatch,
+    ) -> Result<PeerReport> {
+        if !blocks.is_empty() {
+            self.check_disk()?;
         }
-        outcome
+        let Self { setup, index, intake, header_sync, room, .. } = self;
+        let blocks = blocks.into_iter().map(|(block, source)| {
+            // A withheld block that was only held could be dropped, and its branch offered again, over and over.
+            let was_withheld = header_sync.withheld.remove(&block.key);
+            intake.accept(index, room, block, if was_withheld { Source::Requested } else { source })
+        });
+        let blocks = blocks.collect::<Result<_>>()?;
+        if let Some(block) = abandon {
+            header_sync.withheld.abandon(index, intake, block, setup.clock.uptime());
+        }
+        let headers = headers
+            .into_iter()
+            .map(|(run, unindexed)| header_sync.accept(index, intake, &run, unindexed));
+        let headers = headers.collect::<Result<_>>()?;
+        Ok(PeerReport {
+            blocks,
+            headers,
+            needs: header_sync.needs(index, intake, room.is_storing())?,
+        })
+    }
+
+    /// Whether more blocks should be taken before the next step. A long step is a fast one, but
+    /// a reorganization has to end before anything can settle again.
+    fn wants_blocks(&self) -> bool {
+        !self.intake.queue.has_backlog() && !self.index.is_reorganizing()
+    }
+
+    /// Measures the free space. Without room, the commits so far are forced while that still fits.
+    pub fn check_disk(&mut self) -> Result<()> {
+        self.reader().check_usable()?;
+        self.room.measure(self.intake.queue.unwritten_bytes())?;
+        if self.room.is_storing() { Ok(()) } else { self.force(Reason::LowDisk) }
+    }
+
+    /// No step is due. True if a held branch is now being stored, which will bring one.
+    fn rest(&mut self) -> bool {
+        self.intake.queue.clear_backlog();
+        self.publisher.log_failed_branch(self.intake.refused.warning(&self.index));
+        self.intake.store_overtaking(&self.index, &mut self.room)
     }
 }

@@ -1,7 +1,14 @@
 //! How long a step may go on executing. Most of its time is spent after that, on writing.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use crate::clock::Clock;
+use crate::store::Signal;
+use crate::store::sizes::Load;
+
+/// A step whose writing keeps an operator waiting for longer is given up, and done again later.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 /// Executing takes no longer than this, so that the tip is seen to move.
 const EXECUTION_TIME: Duration = Duration::from_millis(2_500);
 /// With its writing, a step aims to take no longer than this. On a large state the pages that a
@@ -18,42 +25,28 @@ const BYTE_SECONDS: f64 = 2e-9;
 /// Shorter writes are mostly fixed costs, which say nothing about long ones.
 const TELLING_SECONDS: f64 = 0.02;
 
-const PAGE_BYTES: usize = 4_096;
-/// What a short record takes in all tables, whose pages are about two thirds full.
-const RECORD_BYTES: f64 = 300.0;
-const RECORDS_IN_A_PAGE: f64 = 38.0;
 /// The old pages stay until the commit, so the file has to hold both. From this many records on,
 /// a step rewrites no more than a share of them.
-const LARGE_STATE_RECORDS: f64 = 3e6;
+const CAPPED_FROM_RECORDS: f64 = 3e6;
 const MOST_REWRITTEN: f64 = 0.86;
 
-/// What a step has to write.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Load {
-    pub changes: usize,
-    pub history_rows: usize,
-    pub memory_bytes: usize,
-    /// In the state that it changes.
-    pub records: u64,
+/// How long writing should take, before any step has been timed.
+fn seconds(load: &Load) -> f64 {
+    load.changes as f64 * CHANGE_SECONDS
+        + load.rewritten() * load.records as f64 * REWRITTEN_RECORD_SECONDS
+        + load.history_rows as f64 * HISTORY_ROW_SECONDS
+        + load.memory_bytes as f64 * BYTE_SECONDS
 }
 
-impl Load {
-    /// The share of the state's pages that so many changes touch, if their keys are random.
-    fn rewritten(&self) -> f64 {
-        1.0 - (-(self.changes as f64) * RECORDS_IN_A_PAGE / (self.records as f64 + 1.0)).exp()
-    }
-
-    fn seconds(&self) -> f64 {
-        self.changes as f64 * CHANGE_SECONDS
-            + self.rewritten() * self.records as f64 * REWRITTEN_RECORD_SECONDS
-            + self.history_rows as f64 * HISTORY_ROW_SECONDS
-            + self.memory_bytes as f64 * BYTE_SECONDS
-    }
-
-    /// About the most that the file grows by, if the values replaced are like the new ones.
-    pub fn disk_bytes(&self) -> u64 {
-        let copied = self.rewritten() * self.records as f64 * RECORD_BYTES;
-        copied as u64 + (3 * self.memory_bytes + self.history_rows * PAGE_BYTES) as u64
+/// True once `operator_waits` has been so for too long.
+pub(super) fn out_of_patience(
+    clock: &dyn Clock,
+    operator_waits: Signal<'_>,
+) -> impl Fn() -> bool + Sync {
+    let waiting_since = OnceLock::new();
+    move || {
+        operator_waits()
+            && clock.uptime() >= *waiting_since.get_or_init(|| clock.uptime()) + PATIENCE
     }
 }
 
@@ -71,20 +64,20 @@ impl Default for Pace {
 
 impl Pace {
     pub fn writing_time(&self, load: &Load) -> Duration {
-        Duration::try_from_secs_f64(load.seconds() * self.slowness).unwrap_or(LONG_STEP)
+        Duration::try_from_secs_f64(seconds(load) * self.slowness).unwrap_or(LONG_STEP)
     }
 
     /// Whether a step that has executed for `elapsed` has enough.
     pub fn is_full(&self, elapsed: Duration, load: &Load) -> bool {
         elapsed >= EXECUTION_TIME
             || elapsed + self.writing_time(load) >= self.step_time
-            || (load.records as f64 >= LARGE_STATE_RECORDS && load.rewritten() >= MOST_REWRITTEN)
+            || (load.records as f64 >= CAPPED_FROM_RECORDS && load.rewritten() >= MOST_REWRITTEN)
     }
 
     pub fn wrote(&mut self, load: &Load, took: Duration) {
-        if load.seconds() >= TELLING_SECONDS {
+        if seconds(load) >= TELLING_SECONDS {
             // One lucky step must not make the next a very long one.
-            self.set((took.as_secs_f64() / load.seconds()).max(self.slowness / 2.0));
+            self.set((took.as_secs_f64() / seconds(load)).max(self.slowness / 2.0));
         }
     }
 

@@ -2,35 +2,15 @@
 //!
 //! It is an ordinary [`Chain`] on a second store, fed with the frames that the first has indexed.
 
-use std::path::PathBuf;
-
-use super::accept::{Accepted, Source};
-use super::deep::ReplayJob;
-use super::settings::{Retention, Setup};
-use super::{Chain, opening};
+use super::intake::{Accepted, Source};
+use super::replays::{Rebuilt, ReplayJob, Temporary};
+use super::settings::{Setup, UndoKept};
+use super::{Chain, create};
 use crate::disk::Dir;
 use crate::error::{Result, StorageError};
-use crate::store::{DATABASE_FILE, Reader, Signal, Store};
+use crate::store::{DATABASE_FILE, Inspected, Reader, Signal, SyncedSegments, sizes};
 
 const FILE_PREFIX: &str = "replay-";
-
-/// About what a record and a block take in a database, undo data aside.
-const RECORD_BYTES: u64 = 256;
-const BLOCK_BYTES: u64 = 768;
-
-/// The temporary database's name. Dropping this removes the file, however the replay ended.
-struct Temporary {
-    dir: Dir,
-    file: PathBuf,
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        if let Err(error) = Store::remove(&self.dir, &self.file) {
-            log::warn!("{error}; the next start removes it");
-        }
-    }
-}
 
 /// Removes the temporary databases that a crash left.
 pub(super) fn remove_leftovers(dir: &Dir) -> Result<()> {
@@ -43,46 +23,34 @@ pub(super) fn remove_leftovers(dir: &Dir) -> Result<()> {
 pub struct Replay {
     job: ReplayJob,
     source: Reader,
+    segments: SyncedSegments,
     chain: Chain,
     /// The height of the last block fed to `chain`.
     fed: u64,
     temporary: Temporary,
 }
 
-/// A finished replay: the undo data that its job asked for.
-pub struct Rebuilt {
-    store: Store,
-    _temporary: Temporary,
-}
-
-impl Rebuilt {
-    pub fn reader(&self) -> &Reader {
-        self.store.reader()
-    }
-}
-
 impl Replay {
     pub fn start(node: &Setup, source: Reader, job: ReplayJob) -> Result<Self> {
-        let needed = source.view()?.metadata.records * RECORD_BYTES + job.top.height * BLOCK_BYTES;
-        node.check_room("a replay", needed)?;
+        let view = source.view()?;
+        node.check_room("a replay", sizes::replayed_bytes(view.metadata.records, job.top.height))?;
+        let genesis = view.location(&view.canonical_at(0)?)?;
+        drop(view);
 
-        // Nothing depends on this database surviving, so the durability log leaves it out.
-        let mut setup = Setup { dir: node.dir.at(node.dir.root()), ..node.clone() };
-        setup.settings.undo = Retention::Above(job.fork_height);
+        // Nothing depends on this database surviving, so the durability log and the meters
+        // leave it out.
+        let mut setup =
+            Setup { dir: node.dir.at(node.dir.root()), meters: Default::default(), ..node.clone() };
+        setup.settings.undo = UndoKept::Above(job.fork_height);
         setup.settings.store.file =
             node.dir.beside(DATABASE_FILE, &format!("{FILE_PREFIX}{}.redb", job.serial));
         // The node's own steps are small while it waits, so this takes their share of the cache.
         setup.settings.store.cache_bytes = node.settings.store.step_bytes();
-        let temporary =
-            Temporary { dir: setup.dir.clone(), file: setup.settings.store.file.clone() };
-        opening::create_database(&setup)?;
-        let store = Store::open(
-            &setup.dir,
-            &setup.settings.store,
-            &setup.network.chain_id,
-            source.blocks.clone(),
-        )?;
-        Ok(Self { job, source, chain: Chain::load(setup, store)?, fed: 0, temporary })
+        let (temporary, mut segments) =
+            (Temporary(setup.database()), SyncedSegments::new(setup.dir.clone()));
+        create::database(&setup, segments.frame(genesis)?)?;
+        let store = Inspected::new(setup.database(), source.blocks.clone())?.open()?;
+        Ok(Self { job, source, segments, chain: Chain::load(setup, store)?, fed: 0, temporary })
     }
 
     /// The height that the replay has reached.
@@ -98,13 +66,13 @@ impl Replay {
             self.fed += 1;
         }
         let stepped = self.chain.step(cancelled)?;
-        if self.chain.is_blocked() {
+        if self.chain.room.is_blocked() {
             return Err(StorageError::NoRoom);
         }
         if stepped || self.fed < self.job.top.height {
             return Ok(false);
         }
-        match self.chain.faults.front() {
+        match self.chain.execution.faults.front() {
             Some((block, fault)) => {
                 Err(StorageError::Damaged(format!("canonical {block} is invalid: {fault}")))
             }
@@ -119,10 +87,10 @@ impl Replay {
     fn feed(&mut self, height: u64) -> Result<()> {
         let view = self.source.view()?;
         let key = view.canonical_at(height)?;
-        let frame = view.frame(&key)?;
-        let block = view.blocks.block(&key, &frame.location())?;
+        let location = view.location(&key)?;
+        let block = view.blocks.block(&key, &location)?;
         let block = block.ok_or_else(|| StorageError::Unreadable { block: key.to_string() })?;
-        match self.chain.accept(block.into(), Source::OnDisk(frame))? {
+        match self.chain.accept(block.into(), Source::OnDisk(self.segments.frame(location)?))? {
             Accepted::Refused(refusal) => {
                 Err(StorageError::Damaged(format!("canonical {key} is refused: {refusal}")))
             }

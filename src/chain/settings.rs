@@ -1,5 +1,6 @@
 //! What a chain is given to work with.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,12 @@ use crate::error::{Result, StorageError};
 use crate::execute::Network;
 use crate::meters::Meters;
 use crate::protocol::MEDIAN_SPAN;
-use crate::store::{self, BlockFiles, DATABASE_FILE, SEGMENT_BYTES};
+use crate::store::{self, BLOCKS_DIR, BlockFiles, DATABASE_FILE, Database, SEGMENT_BYTES};
 use crate::vm::Vm;
 
 /// Which undo data is kept.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Retention {
+pub enum UndoKept {
     /// That of this many of the last blocks; 0 keeps all.
     Window(u64),
     /// That of the blocks above a height, as a replay needs.
@@ -25,7 +26,7 @@ pub enum Retention {
 #[derive(Clone)]
 pub struct Settings {
     pub store: store::Options,
-    pub undo: Retention,
+    pub undo: UndoKept,
     pub segment_bytes: u64,
     pub min_free_bytes: u64,
 }
@@ -35,14 +36,14 @@ impl Settings {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             store: store::Options {
-                clock: Arc::new(crate::clock::SystemClock),
-                meters: Arc::default(),
                 file: DATABASE_FILE.into(),
                 cache_bytes: config.db_cache_mib.bytes() as usize,
                 commit_interval: Duration::from_secs(config.commit_interval_secs.get()),
-                helpers: (cores - 1).min(1),
+                // With fewer changes, starting a thread costs more than it saves.
+                helper_changes: if cores > 1 { 64 } else { usize::MAX },
+                turns: None,
             },
-            undo: Retention::Window(config.undo_window),
+            undo: UndoKept::Window(config.undo_window),
             segment_bytes: SEGMENT_BYTES,
             min_free_bytes: config.min_free_disk_mib.bytes(),
         }
@@ -66,8 +67,19 @@ impl Setup {
         let votes =
             self.network.genesis.epoch_blocks.saturating_mul(3).saturating_add(MEDIAN_SPAN as u64);
         match self.settings.undo {
-            Retention::Window(blocks) => votes.max(blocks),
-            Retention::Above(_) => votes,
+            UndoKept::Window(blocks) => votes.max(blocks),
+            UndoKept::Above(_) => votes,
+        }
+    }
+
+    pub fn database(&self) -> Database {
+        let Self { dir, clock, meters, .. } = self.clone();
+        Database {
+            dir,
+            clock,
+            meters,
+            chain_id: self.network.chain_id,
+            options: self.settings.store.clone(),
         }
     }
 
@@ -78,6 +90,25 @@ impl Setup {
             segment_bytes: self.settings.segment_bytes,
             stop: self.vm.stop_flag(),
         }
+    }
+
+    /// What the node writes to. Each may be on a disk of its own.
+    pub fn written_places(&self) -> [&Path; 3] {
+        [".".as_ref(), BLOCKS_DIR.as_ref(), &self.settings.store.file]
+    }
+
+    /// The least that can still be written to any of them, and which that is.
+    pub fn least_spare(&self) -> Result<(u64, &Path)> {
+        let mut least = (u64::MAX, Path::new("."));
+        for place in self.written_places() {
+            let spare = self.database().spare_bytes(place, self.settings.min_free_bytes)?;
+            least = std::cmp::min_by_key(least, (spare, place), |(spare, _)| *spare);
+        }
+        Ok(least)
+    }
+
+    pub fn database_free_bytes(&self) -> Result<u64> {
+        Ok(self.dir.space(&self.settings.store.file)?.free_bytes)
     }
 
     /// Refuses `work` unless the database's disk has `needed_bytes` free on top of the reserve.
@@ -101,9 +132,9 @@ impl Setup {
     /// The height up to which undo data is not wanted, with the tip at `tip_height`.
     pub(super) fn prune_to(&self, tip_height: u64) -> u64 {
         match self.settings.undo {
-            Retention::Window(0) => 0,
-            Retention::Window(blocks) => tip_height.saturating_sub(blocks),
-            Retention::Above(height) => tip_height.min(height),
+            UndoKept::Window(0) => 0,
+            UndoKept::Window(blocks) => tip_height.saturating_sub(blocks),
+            UndoKept::Above(height) => tip_height.min(height),
         }
     }
 }

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::lineage::Lineage;
 use crate::error::Result;
 use crate::protocol::{Ballots, Genesis, Limits};
-use crate::store::BlockKey;
+use crate::store::{BlockKey, Lineage};
 
 #[derive(Default)]
 pub(super) struct Tally {

@@ -16,7 +16,7 @@ use crate::chain::Setup;
 use crate::config::reward_warning;
 use crate::disk::Dir;
 use crate::repair::{self, Backup};
-use crate::store::{DATABASE_FILE, Reader, Store};
+use crate::store::{DATABASE_FILE, closed_cleanly};
 
 /// How often a backup asks the node to hold its commits, for what it wrote during the last try.
 const TRIES: usize = 20;
@@ -91,11 +91,7 @@ fn copy_stopped(
 ) -> Result<Option<u64>> {
     let Holder::Us(lock) = holder(context)? else { return Ok(None) };
     let Some(before) = closed_at(&setup.dir)? else { return Ok(None) };
-    let cursor =
-        Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false)?
-            .view()?
-            .metadata
-            .cursor;
+    let cursor = setup.database().inspect(false)?.view()?.metadata.cursor;
     drop(lock);
     let mut backup = Backup::begin(setup, copy)?;
     backup.copy_database(show)?;
@@ -108,7 +104,7 @@ fn copy_stopped(
 
 /// When the database was last written, and its length, if it is closed. Every opening writes to it.
 fn closed_at(dir: &Dir) -> Result<Option<(SystemTime, u64)>> {
-    let is_closed = Store::closed_cleanly(dir, DATABASE_FILE.as_ref())?;
+    let is_closed = closed_cleanly(dir, DATABASE_FILE.as_ref())?;
     let found = dir.path(DATABASE_FILE).metadata()?;
     Ok(Some((found.modified()?, found.len())).filter(|_| is_closed))
 }

@@ -1,6 +1,6 @@
 //! `ting import`. This process reads the files, and hands their blocks to the node in batches.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -14,7 +14,7 @@ use super::output::{Fields, plural};
 use super::progress::Progress;
 use super::{Context, Reported};
 use crate::api::{Imported, Outcome, Request};
-use crate::chain::{ByParent, Setup};
+use crate::chain::{Early, Setup};
 use crate::control::MAX_MESSAGE_BYTES;
 
 use crate::protocol::{BlockId, HEADER_BYTES, Hash, Header, decode};
@@ -58,9 +58,7 @@ struct Importer<'a> {
     /// Those opened so far. The last is being read.
     files: Vec<Frames>,
     bytes_read: u64,
-    early: ByParent<Frame>,
-    /// Early blocks whose parents have come since.
-    released: VecDeque<Frame>,
+    early: Early<Frame>,
     /// The ends of the branches that the files hold.
     leaves: BTreeSet<BlockId>,
     highest: u64,
@@ -77,7 +75,7 @@ pub fn import(context: &Context, paths: &[PathBuf]) -> Result<()> {
         Frames::open(context, &node, path)?;
         total_bytes += path.metadata()?.len();
     }
-    let (early, released, leaves, report) = Default::default();
+    let (early, leaves, report) = Default::default();
     let mut importer = Importer {
         context,
         node,
@@ -85,7 +83,6 @@ pub fn import(context: &Context, paths: &[PathBuf]) -> Result<()> {
         files: vec![],
         bytes_read: 0,
         early,
-        released,
         leaves,
         highest: 0,
         report,
@@ -147,7 +144,7 @@ impl Importer<'_> {
 
     /// A block whose parent has come by now, or else the next in the files.
     fn next_frame(&mut self) -> Result<Option<(Place, Vec<u8>)>> {
-        if let Some(Frame { place, .. }) = self.released.pop_front() {
+        if let Some(Frame { place, .. }) = self.early.pop_ready() {
             return Ok(Some((
                 place,
                 self.files[place.file].read_again(place.offset, place.length)?,
@@ -214,17 +211,14 @@ impl Importer<'_> {
             self.leaves.remove(&frame.parent);
             self.leaves.insert(frame.block.id);
             self.highest = self.highest.max(frame.block.height);
-            self.released
-                .extend(self.early.release(&frame.block.id).into_iter().map(|(_, frame)| frame));
+            self.early.accepted(frame.block.id);
         }
         Ok(())
     }
 
     /// Waits until the node has connected what it is going to, and learns what was invalid.
     fn finish(&mut self, node: &mut Connection, progress: &mut Progress) -> Result<()> {
-        if let Some(lowest) =
-            self.early.iter().map(|(_, _, frame)| *frame).min_by_key(|frame| frame.block)
-        {
+        if let Some(lowest) = self.early.iter().copied().min_by_key(|frame| frame.block) {
             let count = self.early.iter().count() as u64;
             self.report.refused += count;
             let cause = format!(

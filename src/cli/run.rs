@@ -14,7 +14,7 @@ use crate::config::GENESIS_FILE;
 use crate::control::Client;
 use crate::node::{Lock, Node, Purpose, check_memory, is_interruption};
 
-use crate::store::{DATABASE_FILE, Store};
+use crate::store::{DATABASE_FILE, closed_cleanly};
 
 pub fn run(context: &Context, mine: bool) -> Result<()> {
     super::logs::detach()?;
@@ -93,7 +93,7 @@ pub fn stop(context: &Context) -> Result<()> {
     while !answers() {
         if let Some(_lock) = Lock::try_take(dir)? {
             ensure!(
-                Store::closed_cleanly(dir, DATABASE_FILE.as_ref())?,
+                closed_cleanly(dir, DATABASE_FILE.as_ref())?,
                 "the node stopped, but not cleanly; see its log. The next start recovers"
             );
             break;

@@ -12,33 +12,62 @@ use crate::vm::{Value, Written, footprint};
 const SHORT_BYTES: usize = 32;
 
 /// A record that a block wrote or deleted. It may have ended where it began.
-pub struct Change {
+pub struct Change<L = Value> {
     pub key: RecordKey,
-    held: Held,
+    pub value: NewValue<L>,
     /// Which of the blocks it was, counting from 0.
     pub block: u32,
     /// The transaction, counting from 1 through all blocks, that replaced the value unmeasured.
     unmeasured_by: Option<NonZeroU32>,
 }
 
-enum Held {
+/// What a change leaves. `L` is a long value, or the way to it.
+pub enum NewValue<L> {
     Absent,
     Short(ArrayVec<u8, SHORT_BYTES>),
-    Long(Value),
+    Long(L),
+}
+
+pub trait LongValue {
+    /// `None` until the value has been read.
+    fn digest(&self) -> Option<Digest>;
+}
+
+impl LongValue for Value {
+    fn digest(&self) -> Option<Digest> {
+        Some(Digest::of(self))
+    }
+}
+
+impl<L> NewValue<L> {
+    pub fn of(value: &[u8], long: impl FnOnce() -> L) -> Self {
+        ArrayVec::try_from(value).map_or_else(|_| Self::Long(long()), Self::Short)
+    }
+}
+
+impl<L> Change<L> {
+    pub fn new(key: RecordKey, value: NewValue<L>, block: u32) -> Self {
+        Self { key, value, block, unmeasured_by: None }
+    }
+
+    /// By key, and then by block.
+    pub fn sort(changes: &mut [Self]) {
+        changes.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(a.block.cmp(&b.block)));
+    }
 }
 
 impl Change {
     /// The value that the block left.
     pub fn value(&self) -> Option<&[u8]> {
-        match &self.held {
-            Held::Absent => None,
-            Held::Short(value) => Some(value),
-            Held::Long(value) => Some(value),
+        match &self.value {
+            NewValue::Absent => None,
+            NewValue::Short(value) => Some(value),
+            NewValue::Long(value) => Some(value),
         }
     }
 }
 
-impl Update for Change {
+impl<L: LongValue> Update for Change<L> {
     fn key(&self) -> &RecordKey {
         &self.key
     }
@@ -48,7 +77,11 @@ impl Update for Change {
     }
 
     fn digest(&self) -> Option<Digest> {
-        self.value().map(Digest::of)
+        match &self.value {
+            NewValue::Absent => None,
+            NewValue::Short(value) => Some(Digest::of(value)),
+            NewValue::Long(value) => value.digest(),
+        }
     }
 }
 
@@ -75,25 +108,21 @@ impl Effects {
         const ALLOCATOR_BYTES: usize = 32;
         let (block, before) = (self.roots.len() as u32, self.footprints.len() as u32);
         for Written { key, value, unmeasured_by } in written {
-            let held = match value {
-                None => Held::Absent,
-                Some(value) => ArrayVec::try_from(&*value).map_or_else(
-                    |_| {
-                        self.long_bytes += value.len() + ALLOCATOR_BYTES;
-                        Held::Long(value.clone())
-                    },
-                    Held::Short,
-                ),
-            };
+            let value = value.map_or(NewValue::Absent, |value| {
+                NewValue::of(&value, || {
+                    self.long_bytes += value.len() + ALLOCATOR_BYTES;
+                    value.clone()
+                })
+            });
             let unmeasured_by = unmeasured_by.and_then(|own| NonZeroU32::new(before + own + 1));
-            self.changes.push(Change { key, held, block, unmeasured_by });
+            self.changes.push(Change { key, value, block, unmeasured_by });
         }
         self.roots.push(root);
         self.footprints.extend(footprints.iter().map(|&footprint| (block, footprint)));
     }
 
     pub fn sort(&mut self) {
-        self.changes.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(a.block.cmp(&b.block)));
+        Change::sort(&mut self.changes);
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -6,7 +6,7 @@ mod pending;
 mod proved;
 mod verdict;
 
-pub use effects::{Change, Effects};
+pub use effects::{Change, Effects, LongValue, NewValue};
 pub use genesis::{Network, dev_genesis, production_genesis};
 pub use pending::Pending;
 pub use proved::{Proved, digest_of};

@@ -6,13 +6,13 @@ use super::Mempool;
 use super::debit::Debit;
 use super::pool::Entry;
 use super::rejection::{NotTaken, Rejection, Verdict};
-use crate::chain::Lineage;
 use crate::error::Result;
 use crate::programs::coin::{self, Account, PublicKey};
 use crate::protocol::{
     Action, Capacity, CheckedBlock, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction,
     TxId, Usage, encode, encoded_len,
 };
+use crate::store::Lineage;
 use crate::store::{BlockKey, Place, Subject, View};
 use crate::vm::{Applied, BlockContext, Outcome, Run, Slice, State, Trap, status_name};
 

@@ -12,11 +12,11 @@ use super::check::usage_of;
 use super::pool::{Entry, Rank};
 use super::rejection::Rejection;
 use super::weight::weight;
-use crate::chain::Lineage;
 use crate::error::Result;
 use crate::execute::{Proved, context};
 use crate::programs::coin::PublicKey;
 use crate::protocol::{Block, Capacity, Header, Limits, Transaction, Usage, encoded_len};
+use crate::store::Lineage;
 use crate::store::View;
 use crate::vm::{Applied, Run};
 

@@ -16,8 +16,8 @@ use crossbeam::channel::{Receiver, Sender, TrySendError, bounded};
 pub use serve::serve;
 use sockets::Sockets;
 
-use crate::api::{Api, PeerCommand, PoolCommand};
-use crate::chain::{PeerReport, Summary};
+use crate::api::{Api, PoolCommand};
+use crate::chain::{PeerCommand, PeerReport, Summary};
 use crate::config::Config;
 use crate::p2p::wire::{MAX_ANNOUNCED, Message};
 use crate::p2p::{Action, Event, Listed, Machine, Settings};
@@ -75,9 +75,14 @@ impl Net {
     /// Serves until the node stops, and then drops every connection.
     pub fn run(mut self) -> io::Result<()> {
         let shared = self.api.shared.clone();
-        let peers = &shared.peers;
-        let bells =
-            [&shared.stop.bell, &shared.chain.changed, &peers.answered, &peers.listed.changed];
+        let (peers, chain) = (&shared.peers, self.api.roles.chain.clone());
+        let bells = [
+            &shared.stop.bell,
+            &shared.chain.changed,
+            &chain.reported,
+            &peers.answered,
+            &peers.listed.changed,
+        ];
         let _listening = bells.map(|bell| {
             let waker = self.sockets.waker.clone();
             bell.listen(move || _ = waker.wake())
@@ -150,6 +155,7 @@ impl Net {
             Action::PeerBatch(batch) => {
                 _ = api
                     .roles
+                    .chain
                     .from_peers
                     .try_send(PeerCommand { batch, reply: self.reports.0.clone() });
             }

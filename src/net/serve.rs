@@ -52,7 +52,7 @@ fn headers(view: &View, locator: &[BlockKey]) -> Result<Option<Message>> {
 /// invalid one.
 fn location(view: &View, block: &BlockKey) -> Result<Option<Location>> {
     let valid = view.stored(block)?.is_some_and(|row| row.status == Status::Valid);
-    valid.then(|| Ok(view.frame(block)?.location())).transpose()
+    valid.then(|| view.location(block)).transpose()
 }
 
 /// A block, if it is here and no longer than `room`.

@@ -91,15 +91,14 @@ impl Home {
         let vm =
             Arc::new(Vm::new(self.config.program_cache_mib.bytes() as usize, stop.flag.clone()));
         let meters = Arc::<Meters>::default();
-        let mut settings = Settings::new(&self.config);
-        (settings.store.clock, settings.store.meters) = (self.clock.clone(), meters.clone());
+
         Setup {
             dir: self.dir.clone().with_sync_times(meters.syncs.clone()),
             clock: self.clock.clone(),
             meters,
             network: self.network.clone(),
             vm,
-            settings,
+            settings: Settings::new(&self.config),
         }
     }
 }

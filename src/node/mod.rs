@@ -1,6 +1,5 @@
 //! The threads: one short loop for each role, and the order in which they start and stop.
 
-mod chain;
 mod home;
 mod limits;
 mod listeners;
@@ -10,7 +9,7 @@ mod threads;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossbeam::channel::{Sender, bounded};
 pub use home::{Home, LOCK_FILE, Lock};
 pub use limits::check_memory;
@@ -18,11 +17,11 @@ pub use threads::is_interruption;
 use threads::{Thread, Threads};
 
 use crate::api::{Api, Peers, Roles, Shared};
-use crate::chain::{Chain, Opening};
+use crate::chain::{self, Opening, Role, Workers};
 use crate::mempool::Mempool;
 use crate::miner::{self, Miner};
 
-use crate::signal::{Published, Stop};
+use crate::signal::Stop;
 use crate::store::Store;
 
 /// How many commands may wait for a role.
@@ -65,31 +64,22 @@ impl Node {
         let opening =
             if let Purpose::Command(opening) = purpose { opening } else { Opening::Connect };
         let setup = home.setup(&stop);
-        let (chain, writer) = threads::run("chain", || Chain::open(setup.clone(), opening))?;
-        let mempool = threads::run("mempool", || {
-            Mempool::open(setup.clone(), chain.reader().clone(), config)
-        })?;
+        let (mut chain, writer) = threads::run("chain", || chain::open(setup.clone(), opening))?;
+        let reader = chain.reader().clone();
+        let mempool =
+            threads::run("mempool", || Mempool::open(setup.clone(), reader.clone(), config))?;
 
         let peers = Peers::open(&setup, config)?;
 
-        let (chain_sender, commands) = bounded(QUEUE);
-        let (chores_sender, chores) = bounded(QUEUE);
-        let (blocks_sender, blocks) = bounded(QUEUE);
-        let (peers_sender, from_peers) = bounded(1);
+        let (mut role, mailbox, Workers { appends, synced, replayed }) =
+            Role::new(&mut chain, opening, stop.clone())?;
         let (mempool_sender, pool_commands) = bounded(QUEUE);
         let (miner_sender, mine_commands) = bounded(QUEUE);
-        let (appends_sender, appends) = bounded(1);
-        let (synced_sender, synced) = bounded(1);
-        let (replayed_sender, replayed) = bounded(1);
-        let (last_commit, feeders_done) = bounded(0);
+        let (last_commit, feeders_done) = bounded::<()>(0);
         let shared = Arc::new(Shared {
             serving: purpose == Purpose::Serve,
             stop: stop.clone(),
-            chain: Published::new(
-                chain
-                    .summary()
-                    .ok_or_else(|| anyhow::anyhow!("opening left frames uncommitted"))?,
-            ),
+            chain: mailbox.summary.clone(),
             pool: mempool.pool(),
             pool_changed: Default::default(),
             peers,
@@ -99,40 +89,22 @@ impl Node {
             file_warnings: Default::default(),
             pool_warnings: mempool.warnings(),
             replay_height: Default::default(),
-            chain_ran_at: setup.clock.uptime().as_secs().into(),
+
             damage: Default::default(),
-            imports: Default::default(),
         });
-        let roles = Roles {
-            chain: chain_sender,
-            chores: chores_sender,
-            blocks: blocks_sender,
-            from_peers: peers_sender,
-            mempool: mempool_sender,
-            miner: miner_sender,
-        };
-        let api = Api {
-            setup,
-            reader: chain.reader().clone(),
-            shared: shared.clone(),
-            roles,
-            has_left: None,
-        };
+        let roles = Roles { chain: mailbox, mempool: mempool_sender, miner: miner_sender };
+        let api = Api { setup, reader, shared, roles, has_left: None };
 
         api.look_at_files();
 
-        let queues = chain::Queues {
-            commands,
-            chores,
-            blocks,
-            from_peers,
-            appends: appends_sender,
-            synced,
-            replayed,
-            feeders_done,
-        };
-        let chain =
-            Thread::spawn("chain", &stop, move || chain::run(chain, opening, &queues, &shared))?;
+        let requester = stop.clone();
+        let chain = Thread::spawn("chain", &stop, move || {
+            role.run(&mut chain).context("the chain stopped")?;
+            requester.request();
+            _ = feeders_done.recv();
+            role.finish(&mut chain).context("the last commit failed")?;
+            Ok(chain.into_store())
+        })?;
         let mut node = Self {
             feeders: Threads::new(&api),
             others: Threads::new(&api),
@@ -143,8 +115,7 @@ impl Node {
         };
         let miner = Miner::new(node.api.clone(), config);
         let started = (|| {
-            node.others
-                .spawn("blockfile", move |_| roles::blockfile(writer, &appends, &synced_sender))?;
+            node.others.spawn("blockfile", move |_| roles::blockfile(writer, &appends, &synced))?;
             node.others.spawn("watch", |api| roles::watch(&api))?;
             node.others.spawn("flusher", |api| roles::flusher(&api))?;
             node.others
@@ -153,7 +124,7 @@ impl Node {
             node.feeders.spawn("miner", move |api| {
                 roles::miner(&miner, continuous, &mine_commands, &api)
             })?;
-            node.feeders.spawn("replay", move |api| roles::replay(&replayed_sender, &api))
+            node.feeders.spawn("replay", move |api| roles::replay(&replayed, &api))
         })();
         match started {
             Ok(()) => Ok(node),

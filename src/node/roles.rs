@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, Sender, select};
 
-use crate::api::{Api, Chore, MineCommand, PoolCommand};
-use crate::chain::{Rebuilt, Replay, ReplayJob};
+use crate::api::{Api, MineCommand, PoolCommand};
+use crate::chain::{Chore, Rebuilt, Replay, ReplayJob};
 use crate::error::{self, StorageError};
 use crate::mempool::{self, Mempool};
 use crate::miner::Miner;
@@ -75,8 +75,8 @@ pub(super) fn flusher(api: &Api) -> Result<()> {
     while !stop.is_requested() {
         let forcing = api.shared.chain.get().forcing;
         let left = (forcing.forced_at + interval).saturating_sub(api.setup.clock.uptime());
-        if left.is_zero() && forcing.unforced_commits > 0 && api.roles.chores.is_empty() {
-            _ = api.roles.chores.try_send(Chore::Force);
+        if left.is_zero() && forcing.unforced_commits > 0 && api.roles.chain.chores.is_empty() {
+            _ = api.roles.chain.chores.try_send(Chore::Force);
         }
         // Past the deadline a commit forces itself, so there is no hurry to look again.
         _ = stop.requested.recv_timeout(if left.is_zero() { TICK } else { left });

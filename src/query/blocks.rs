@@ -139,7 +139,7 @@ pub fn block_slice(
     offset: u64,
     length: usize,
 ) -> Result<(Vec<u8>, u64)> {
-    let location = view.frame(block)?.location();
+    let location = view.location(block)?;
     let slice = view.blocks.slice(block, &location, offset, length)?;
     Ok((
         slice.ok_or_else(|| StorageError::Unreadable { block: block.to_string() })?,

@@ -1,18 +1,16 @@
 //! Replacing the database with one rebuilt from the block files, or packing the one there is.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 
 use super::Progress;
 use crate::chain::{
-    Chain, GENESIS_END, Recovery, Setup, create_first_segment, newer_marks, read_marks, write_marks,
+    self, Recovery, Setup, create_first_segment, newer_marks, read_marks, write_marks,
 };
 use crate::disk::{Mode, Site};
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, Hash};
 use crate::store::{
-    BlockReader, Marks, Metadata, Reader, SegmentHeader, Store, Table, describe_stray, segment_name,
+    GENESIS_FRAME, Marks, Metadata, SegmentHeader, describe_stray, segment_name, sizes,
 };
 
 pub const REINDEX_FILE: &str = "reindex.redb";
@@ -53,7 +51,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
         SegmentHeader::check(&segment, &setup.network.chain_id)?;
         block_bytes += segment.length()?;
     }
-    let lacks_genesis = dir.length(segment_name(0))? < GENESIS_END;
+    let lacks_genesis = dir.length(segment_name(0))? < GENESIS_FRAME.end().offset;
     if lacks_genesis && !discard {
         return Err(StorageError::Refused(format!(
             "{} is missing or cut short, and every chain starts there. Put it back, or run `ting reindex \
@@ -85,7 +83,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     }
 
     let mut rebuild = || {
-        Chain::rebuild(beside.clone(), &segments, &mut |done, total| {
+        chain::rebuild(beside.clone(), &segments, &mut |done, total| {
             progress("reading block files", done, total)
         })
     };
@@ -94,7 +92,7 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
             if resumed > 0 && beside.check_room("a reindex", 0).is_ok() =>
         {
             log::warn!("starting over, since the interrupted reindex cannot be resumed: {problem}");
-            Store::remove(dir, new_file)?;
+            beside.database().remove()?;
             rebuild()?
         }
         Err(StorageError::NoRoom) => {
@@ -106,14 +104,13 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
     let store = chain.into_store();
     let (tip, state_root) = (store.metadata().tip, store.metadata().state_root);
     let old_tip = old.map(|(old, _)| old.tip);
-    let left_out = old_tip.filter(|_| !discard);
-    let left_out = left_out
-        .map(|old| store.reader().view()?.stored(&old))
-        .transpose()?
-        .is_some_and(|row| row.is_none());
+    let left_out = match old_tip {
+        Some(old) if !discard => store.reader().view()?.stored(&old)?.is_none(),
+        _ => false,
+    };
     store.close()?;
     if left_out {
-        Store::remove(dir, new_file)?;
+        beside.database().remove()?;
         return Err(StorageError::Refused(format!(
             "a damaged or missing frame cuts the chain off at height {}, below the old database's tip, so the old \
              database was kept. `ting verify` names it. Put back a file that is missing or short, `ting \
@@ -129,8 +126,9 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
 /// Refuses a reindex that would not fit. With `discard` that would leave no database at all.
 fn check_room(setup: &Setup, beside: &Setup, block_bytes: u64, discard: bool) -> Result<()> {
     let (dir, options) = (&setup.dir, &setup.settings.store);
-    // The pages of a new one are not packed. With no old one to go by, the blocks are the best guess.
-    let by_old = table_bytes(setup).ok().map(|(stored_bytes, _)| stored_bytes * 5 / 2);
+    // With no old one to go by, the blocks are the best guess.
+    let by_old =
+        table_bytes(setup).ok().map(|(stored_bytes, _)| sizes::rebuilt_bytes(stored_bytes));
     let estimate = by_old.unwrap_or(block_bytes);
     let margin = options.unwritten_bytes(estimate.saturating_mul(2));
     let old_bytes = match dir.length(&options.file)? {
@@ -156,18 +154,15 @@ fn check_room(setup: &Setup, beside: &Setup, block_bytes: u64, discard: bool) ->
 
 /// Of all keys and values, and of the pages that have them.
 fn table_bytes(setup: &Setup) -> Result<(u64, u64)> {
-    let reader =
-        Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false)?;
-    let view = reader.view()?;
-    Table::ALL.into_iter().try_fold((0, 0), |(stored_bytes, page_bytes), table| {
-        let size = view.size(table)?;
-        Ok((stored_bytes + size.stored_bytes, page_bytes + size.disk_bytes))
-    })
+    let tables = setup.database().inspect(false)?.view()?.table_sizes()?;
+    Ok(tables.iter().fold((0, 0), |(stored, pages), table| {
+        (stored + table.stored_bytes, pages + table.disk_bytes)
+    }))
 }
 
 /// Where the old database stands, and its marks, if it can still be read.
 fn read_old(setup: &Setup) -> Result<Option<(Metadata, Marks)>> {
-    let old = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, false);
+    let old = setup.database().inspect(false);
     match old.and_then(|reader| {
         reader.view().and_then(|view| Ok((view.metadata.clone(), view.marks()?)))
     }) {
@@ -192,7 +187,7 @@ pub struct Compacted {
 pub fn compact(setup: &Setup) -> Result<Compacted> {
     let (dir, options) = (&setup.dir, &setup.settings.store);
     let bytes_before = dir.length(&options.file)?;
-    let (chain_id, blocks) = (&setup.network.chain_id, Arc::new(BlockReader::new(dir.clone())));
+
     let (stored_bytes, page_bytes) = table_bytes(setup)?;
 
     // Moving pages down takes only the room that the holes in the file were spared. Packing writes
@@ -201,8 +196,7 @@ pub fn compact(setup: &Setup) -> Result<Compacted> {
     let mut unreserved = setup.clone();
     unreserved.settings.min_free_bytes = 0;
     unreserved.check_room("compacting", holes + COMMIT_BYTES)?;
-    let (mut store, stored_bytes) =
-        (Store::open(dir, options, chain_id, blocks)?, stored_bytes.min(PACKED_BYTES));
+    let (mut store, stored_bytes) = (setup.database().open()?, stored_bytes.min(PACKED_BYTES));
     let packed = store.compact(false).and_then(|()| {
         let fits = setup.database_free_bytes()? >= stored_bytes + stored_bytes / 2 + (1 << 20);
         if fits { store.compact(true).map(|()| true) } else { Ok(false) }

@@ -7,16 +7,16 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Progress;
-use crate::chain::{Lineage, MARKS_FILE, Replay, ReplayJob, Setup, newer_marks, read_marks};
+use crate::chain::{MARKS_FILE, Replay, ReplayJob, Setup, newer_marks, read_marks};
 use crate::config::{FileError, KEYS_DIR, list_keys, read_key};
 use crate::disk::{Mode, Site};
-use crate::error::{Result, StorageError};
+use crate::error::{Result, StorageError, ensure_sound};
 use crate::execute::digest_of;
 use crate::mempool::check_deferred_file;
-use crate::protocol::{Domain, Hash, RecordKey, Work, encode, hasher};
+use crate::protocol::{Domain, Hash, RecordKey, encode, hasher};
 use crate::store::{
-    BlockKey, Found, HeaderRow, History, Location, Numbered, Reader, RowCounts,
-    SEGMENT_HEADER_BYTES, SegmentHeader, Status, Table, View, describe_stray, segment_name,
+    BlockKey, Found, HeaderRow, History, Lineage, Location, Numbered, Reader, RowCounts,
+    SEGMENT_HEADER_BYTES, SegmentHeader, Status, View, describe_stray, segment_name,
     segment_numbers,
 };
 use crate::tree;
@@ -43,10 +43,6 @@ struct Verifier<'a> {
     unreadable: BTreeSet<Location>,
 }
 
-macro_rules! damaged {
-    ($($message:tt)*) => { Err(StorageError::Damaged(format!($($message)*))) };
-}
-
 /// Checks the database's pages, every frame, every index and the state. `deep` also executes the
 /// canonical chain again, in a temporary database. The caller holds the directory's lock.
 pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verified> {
@@ -59,7 +55,7 @@ pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verif
         unreadable: BTreeSet::new(),
     };
     drop_caches(setup)?;
-    let opened = Reader::inspect(&setup.dir, &setup.settings.store, &setup.network.chain_id, true);
+    let opened = setup.database().inspect(true);
     let reader = verifier.attempt(|_| opened)?;
     if let Some(reader) = &reader {
         verifier.attempt(|verifier| verifier.database(&reader.view()?))?;
@@ -111,38 +107,27 @@ impl Verifier<'_> {
     fn database(&mut self, view: &View) -> Result<()> {
         let metadata = &view.metadata;
         (self.report.height, self.report.records) = (metadata.tip.height, metadata.records);
-        let total = view.rows(Table::Headers)?;
+        let total = view.stored_blocks()?;
         view.headers(&BlockKey::default(), |block, row| {
             (self.progress)("checking blocks", self.report.blocks, total);
             self.report.blocks += 1;
             self.attempt(|verifier| verifier.block(view, &block, &row)).map(|_| Continue(()))
         })?;
         for block in view.side_blocks()? {
-            if view.is_canonical(&block)? || view.stored(&block)?.is_none() {
-                return damaged!("side_blocks lists {block}, which is not a stored side block");
-            }
+            let is_aside = !view.is_canonical(&block)? && view.stored(&block)?.is_some();
+            ensure_sound!(is_aside, "side_blocks lists {block}, which is not a stored side block");
         }
         for block in view.redo_blocks()? {
-            self.counts.add(
-                Table::RedoBlocks,
-                (!view.is_canonical(&block)? && view.header(&block)?.status == Status::Valid)
-                    .into(),
-            );
-            view.check_changes(Table::BlockRedo, &block, &mut self.counts)?;
+            let is_valid_aside =
+                !view.is_canonical(&block)? && view.header(&block)?.status == Status::Valid;
+            self.counts.check_redo(view, &block, is_valid_aside)?;
         }
         self.attempt(|verifier| verifier.state(view))?;
         if let (_, Some(repair)) = newer_marks(read_marks(&self.setup.dir)?, view.marks()?) {
             list(&mut self.report.notes, format!("at the next start, {repair}"));
         }
         // After other damage the counts would only repeat it.
-        let counted = |table: &Table| ![Table::Metadata, Table::OperatorMarks].contains(table);
-        if self.report.damage.is_empty() {
-            Table::ALL
-                .into_iter()
-                .filter(counted)
-                .try_for_each(|table| self.counts.check(view, table))?;
-        }
-        Ok(())
+        if self.report.damage.is_empty() { self.counts.compare(view) } else { Ok(()) }
     }
 
     fn block(&mut self, view: &View, block: &BlockKey, row: &HeaderRow) -> Result<()> {
@@ -152,42 +137,35 @@ impl Verifier<'_> {
             row.status == Status::Valid,
             BlockKey::parent_of(&row.header),
         );
-        for table in [
-            Table::Headers,
-            Table::BlockLocations,
-            Table::BlockHeights,
-            if canonical { Table::Canonical } else { Table::SideBlocks },
-        ] {
-            self.counts.add(table, 1);
-        }
-        if BlockKey::of(&row.header, row.header.id()) != *block
-            || view.find(&block.id)? != Some(*block)
-        {
-            return damaged!("the header or the height stored for {block} is another block's");
-        }
-        if canonical && !(executed && (block.height == 0 || view.is_canonical(&parent)?)) {
-            return damaged!(
-                "canonical {block} is not valid, or does not follow the one before it"
-            );
-        }
-        if view
-            .stored(&parent)?
-            .is_some_and(|parent| row.work != parent.work + Work::of(&row.header.target))
-        {
-            return damaged!("the accumulated work of {block} does not follow from its parent's");
-        }
+        self.counts.add_block(canonical);
+        row.check(
+            block,
+            &self.setup.network.chain_id,
+            view.stored(&parent)?.map(|parent| parent.work),
+        )?;
+        ensure_sound!(
+            view.find(&block.id)? == Some(*block),
+            "the height stored for {block} is another block's"
+        );
+        ensure_sound!(
+            !canonical || (executed && (block.height == 0 || view.is_canonical(&parent)?)),
+            "canonical {block} is not valid, or does not follow the one before it"
+        );
         if canonical && block.height > 0 {
             if let Err(error) = view.ancestry(&parent)?.check(genesis, &row.header, &block.id) {
-                return damaged!("canonical {block} breaks a header rule: {error}");
+                return Err(StorageError::Damaged(format!(
+                    "canonical {block} breaks a header rule: {error}"
+                )));
             }
-            if view.executed_limits(block)? != view.child_limits(genesis, &parent)? {
-                return damaged!("the limits stored for {block} do not follow from the votes");
-            }
+            ensure_sound!(
+                view.executed_limits(block)? == view.child_limits(genesis, &parent)?,
+                "the limits stored for {block} do not follow from the votes"
+            );
         }
         if canonical && block.height > view.metadata.undo_pruned {
-            view.check_changes(Table::BlockChanges, block, &mut self.counts)?;
+            self.counts.check_undo(view, block)?;
         }
-        let location = view.frame(block)?.location();
+        let location = view.location(block)?;
         let Some(body) = view.blocks.block(block, &location)? else {
             self.unreadable.insert(location);
             let place = format!(
@@ -195,18 +173,16 @@ impl Verifier<'_> {
                 segment_name(location.file),
                 location.offset
             );
-            return match canonical {
-                true => Err(StorageError::Unreadable { block: place }),
-                false => damaged!(
-                    "{place} no longer reads back. It is on a side branch, and `ting reindex` drops it"
-                ),
-            };
+            ensure_sound!(
+                canonical,
+                "{place} no longer reads back. It is on a side branch, and `ting reindex` drops it"
+            );
+            return Err(StorageError::Unreadable { block: place });
         };
         if executed {
-            self.counts.add(Table::BlockLimits, view.executed_limits(block).map(|_| 1)?);
             let mut history = History::default();
             history.add(&body);
-            view.check_history(&history, &mut self.counts)?;
+            self.counts.check_executed(view, block, &history)?;
         }
         Ok(())
     }
@@ -214,34 +190,26 @@ impl Verifier<'_> {
     /// The walk proves every leaf against the root, and each record is hashed to match its leaf.
     fn state(&mut self, view: &View) -> Result<()> {
         let (metadata, mut records) = (&view.metadata, 0);
-        if view.canonical_at(metadata.tip.height)? != metadata.tip
-            || view.header(&metadata.tip)?.header.state_root != metadata.state_root
-        {
-            return damaged!("the stored tip and state root do not agree with the canonical chain");
-        }
+        view.check_tip()?;
         let rows = tree::walk(view, &metadata.state_root, &RecordKey::ZERO, &mut |leaf| {
             self.setup.vm.check_stop()?;
             (self.progress)("checking records", records, metadata.records);
-            if digest_of(view, &leaf.key)? != Some(leaf.value)
-                || view.length(&leaf.key)? != Some(leaf.value.length.into())
-            {
-                return damaged!("record {} does not match the state root", leaf.key);
-            }
+            let (key, value) = (leaf.key, leaf.value);
+            ensure_sound!(
+                digest_of(view, &key)? == Some(value)
+                    && view.length(&key)? == Some(value.length.into()),
+                "record {key} does not match the state root"
+            );
             records += 1;
             self.counts.add_value(leaf.value.length);
             Ok(Continue(()))
         })?;
-        for (table, rows) in
-            [(Table::MerkleNodes, rows), (Table::Records, records), (Table::RecordLengths, records)]
-        {
-            self.counts.add(table, rows);
-        }
-        if records != metadata.records {
-            return damaged!(
-                "the record count is {}, but the state has {records} records",
-                metadata.records
-            );
-        }
+        self.counts.add_state(rows, records);
+        let count = metadata.records;
+        ensure_sound!(
+            records == count,
+            "the record count is {count}, but the state has {records} records"
+        );
         Ok(())
     }
 
@@ -313,9 +281,10 @@ impl Verifier<'_> {
         let replayed = rebuilt.reader().view()?;
         for height in fork_height + 1..=top.height {
             let block = view.canonical_at(height)?;
-            if undo_hash(&view, &block)? != undo_hash(&replayed, &block)? {
-                return damaged!("the undo data of {block} is not what executing it gives");
-            }
+            ensure_sound!(
+                undo_hash(&view, &block)? == undo_hash(&replayed, &block)?,
+                "the undo data of {block} is not what executing it gives"
+            );
         }
         Ok(())
     }

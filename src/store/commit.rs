@@ -1,68 +1,57 @@
-//! Commits: the second half of the order of writes. `blocks/writer.rs` is the first.
+//! The order of writes, part 2 of 3: committing. Every transaction begins and ends in this file.
 //!
-//! 1. A step refers only to frames that are synced: it can hold no other kind.
+//! 1. A commit refers only to frames that are synced: [`NewFrames`] can hold no other kind.
 //! 2. Every commit is a whole, consistent state, so a crash may fall back to any forced one.
 //! 3. A commit that is not forced can be lost, because recovery repeats it from its frames.
-//!    [`Forcing::reason`] alone decides which are forced.
 //! 4. Nothing is retried. After a failure the store takes no more commits; recovery decides.
+//!
+//! Part 1 is `blocks/writer.rs`, and part 3 is `chain/step.rs`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::blocks::{Cursor, segment_name};
-use super::engine::Spare;
-use super::open::Options;
-use super::rows::Metadata;
-use super::segments::SegmentEnds;
-use super::step::{Signal, Step, Unusable};
-use super::view::Reader;
-use super::write;
-use crate::disk::{Dir, Note, Op};
+use super::blocks::{Cursor, Location, segment_name};
+use super::database::{Database, marker};
+use super::engine::{Engine, Signal, Watch};
+use super::layout::{
+    Metadata, NewFrames, Reader, SegmentEnds, Step, Ticket, Unusable, Writing, sizes,
+};
+use crate::disk::{Note, Op};
 use crate::error::{Result, StorageError};
 use crate::meters::timed;
+use crate::protocol::BlockId;
 
 /// The most work that a crash may leave to be done again.
 const RECOVERY_BUDGET: Duration = Duration::from_secs(8);
-/// A step is large past this many changes, and one for every so many records. It then rewrites
-/// much of the file, and redb reuses none of the old pages before a forced commit.
-const LARGE_CHANGES: u64 = 16_384;
-const LARGE_SHARE: u64 = 256;
 
-/// Why a commit is forced.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Every reason to force a commit to disk. [`Forcing::reason`] finds the first six, and the chain
+/// demands the others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
-    FirstCommit,
+    /// The first commit after opening that indexes a frame.
     FirstBlock,
+    /// It indexes a segment's first frame, so recovery never has more than two segments to read.
     NewSegment,
+    FirstCommit,
+    /// Also demanded, when `commit_interval_secs` pass with no commit.
     Interval,
     RecoveryBudget,
+    /// redb reuses none of the pages that a step replaced before a forced commit. Also demanded
+    /// before a step that will be slow to write, so that earlier ones need not wait for it.
     LargeStep,
+    /// Opening has ended, and the node is about to serve.
     Opening,
+    /// The operator changed the marks, which no frame could repeat.
     Operator,
+    /// The disk is filling up, and a forced commit frees pages.
     LowDisk,
+    /// A backup is about to copy the file.
     Backup,
     Shutdown,
 }
 
-impl Reason {
-    /// As the durability log spells it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::FirstCommit => "first_commit",
-            Self::FirstBlock => "first_block",
-            Self::NewSegment => "new_segment",
-            Self::Interval => "interval",
-            Self::RecoveryBudget => "recovery_budget",
-            Self::LargeStep => "large_step",
-            Self::Opening => "opening",
-            Self::Operator => "operator",
-            Self::LowDisk => "low_disk",
-            Self::Backup => "backup",
-            Self::Shutdown => "shutdown",
-        }
-    }
-}
-
-/// What has and has not been forced since the store opened. Times are the disk's uptime.
+/// What has and has not been forced since the store opened. Times are the clock's uptime.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Forcing {
     pub committed: bool,
@@ -95,109 +84,165 @@ impl Forcing {
             _ => None,
         }
     }
+
+    fn forced(&mut self, now: Duration, height: u64, segment: u32) {
+        (self.forced_at, self.forced_height, self.forced_segment) = (now, height, segment);
+        (self.unforced_commits, self.unforced_work) = (0, Duration::ZERO);
+    }
+}
+
+/// How a step ended. Unless it is committed, the database is as it was.
+#[must_use]
+pub enum Outcome {
+    Committed(Committed),
+    Unusable(Unusable),
+    /// It kept an operator waiting.
+    GaveWay,
+    /// It would have eaten into the disk's reserve.
+    NoRoom,
+}
+
+/// What an acknowledgement needs. Only [`Store::commit`] can make one.
+pub struct Committed {
+    frames: Vec<(BlockId, Location)>,
+    ticket: Ticket,
+}
+
+impl Committed {
+    /// The blocks that it stored.
+    pub fn frames(&self) -> &[(BlockId, Location)] {
+        &self.frames
+    }
+
+    /// Whether every frame up to `ticket` is committed by now.
+    pub fn covers(&self, ticket: Ticket) -> bool {
+        ticket <= self.ticket
+    }
 }
 
 /// The writing end of a database.
 pub struct Store {
-    pub(super) dir: Dir,
-    pub(super) options: Options,
-    pub(super) reader: Reader,
-    pub(super) metadata: Metadata,
+    database: Database,
+    reader: Reader,
+    metadata: Metadata,
     /// The end of the furthest frame indexed. Only during recovery is the cursor behind it.
-    pub(super) indexed: Cursor,
-    pub(super) segment_ends: SegmentEnds,
-    pub(super) forcing: Forcing,
-    pub(super) failed: bool,
+    indexed: Cursor,
+    segment_ends: SegmentEnds,
+    forcing: Forcing,
+    failed: bool,
 }
 
 impl Store {
-    /// Carries out a step in one transaction. `began` is when the work on it began, and
-    /// `demanded` a reason of the caller's to force it. If `give_up` says so while executed blocks
-    /// are written, the error is `Interrupted`. After that or `NoRoom`, the store is as it was.
+    pub(super) fn new(
+        database: Database,
+        reader: Reader,
+        metadata: Metadata,
+        segment_ends: SegmentEnds,
+    ) -> Self {
+        let (mut forcing, indexed) = (Forcing::default(), metadata.cursor);
+        forcing.forced(database.clock.uptime(), metadata.tip.height, indexed.file);
+        let file = || database.options.file.to_string_lossy().into();
+        database.dir.note(|| Note { to: Some(file()), ..indexed.note(Op::Open) });
+        Self { database, reader, metadata, indexed, segment_ends, forcing, failed: false }
+    }
+
+    /// Indexes the `new` frames and carries out a step, in one transaction. `began` is when the
+    /// work on that step began.
     pub fn commit(
         &mut self,
-        step: &Step,
-        began: Duration,
+        (new, step): (&NewFrames, &Step),
         demanded: Option<Reason>,
-        give_up: Signal<'_>,
-    ) -> Result<Result<(), Unusable>> {
+        began: Duration,
+        give_way: Signal<'_>,
+    ) -> Result<Outcome> {
+        // Every way out but the two that clear this flag is a failure.
         if std::mem::replace(&mut self.failed, true) {
-            return Err(StorageError::Database("an earlier commit failed".into()));
+            return Err(StorageError::Bug("an earlier commit failed".into()));
         }
-        self.carry_out(step, began, demanded, give_up)
-            .map_err(|error| self.reader.with_cause(error))
-    }
+        let ends = new.frames.values().map(|frame| frame.location().end());
+        let frames_end = ends.inspect(|end| self.segment_ends.add(*end)).max();
+        let indexed = self.indexed.max(frames_end.unwrap_or(self.indexed));
+        let cursor = indexed.min(new.cursor_limit.unwrap_or(indexed));
 
-    fn carry_out(
-        &mut self,
-        step: &Step,
-        began: Duration,
-        demanded: Option<Reason>,
-        give_up: Signal<'_>,
-    ) -> Result<Result<(), Unusable>> {
-        let frames = step.frames.values().map(|frame| frame.location().end()).max();
-        let indexed = self.indexed.max(frames.unwrap_or(self.indexed));
-        let cursor = indexed.min(step.unindexed.unwrap_or(indexed));
-
-        step.frames.values().for_each(|frame| self.segment_ends.add(frame.location().end()));
-
+        // Begin, and write the rows.
+        let (database, reader, options) = (&self.database, &self.reader, &self.database.options);
+        let spare = |reserve| database.spare_bytes(&options.file, reserve);
+        let has_room = &|| Ok(step.reserve_bytes.map(spare).transpose()? != Some(0));
+        let give_way = &|| step.may_give_way() && give_way();
         let transaction =
-            self.reader.engine.begin(step.reserve_bytes.map(|bytes| self.spare(bytes)))?;
-        let written = transaction
-            .check_room()
-            .and_then(|()| write::step(self, &transaction, step, cursor, give_up))
-            .and_then(|written| transaction.check_room().map(|()| written));
-        let (metadata, changes) = match written {
-            Ok(Ok(written)) => written,
-            unwritten @ (Ok(Err(_)) | Err(StorageError::Interrupted | StorageError::NoRoom)) => {
-                transaction.abort()?;
-                self.failed = false;
-                return unwritten.map(|unusable| unusable.map(drop));
-            }
+            reader.engine.begin(Watch::new(has_room, give_way, options.turns.as_deref()))?;
+        let metadata = Metadata { cursor, ..self.metadata.clone() };
+        let mut writing =
+            Writing { database, reader, transaction: &transaction, metadata, changes: 0 };
+        let aborted = match writing.write(step, new, &self.segment_ends) {
+            Ok(unusable) => unusable.map(Outcome::Unusable),
+            Err(StorageError::GaveWay) => Some(Outcome::GaveWay),
+            Err(StorageError::NoRoom) => Some(Outcome::NoRoom),
             Err(error) => return Err(error),
         };
-        let now = self.options.clock.uptime();
-        self.forcing.unforced_work += now.saturating_sub(began);
-        self.forcing.large_step =
-            changes as u64 > LARGE_CHANGES.max(metadata.records / LARGE_SHARE);
-        let reason = demanded.or(self.forcing.reason(frames, now, self.options.commit_interval));
-        let forced = reason.is_some();
-        timed(Some(self.options.meters.commits(forced)), || match self.options.spills(changes) {
-            true => {
-                self.reader.engine.commit_spilled(transaction, forced, self.options.helpers > 0)
-            }
-            false => transaction.commit(forced),
-        })?;
-
-        self.forcing.committed = true;
-        self.forcing.stored_a_block |= frames.is_some();
-        self.forcing.unforced_commits += 1;
-        if forced {
-            self.forcing = Forcing {
-                forced_at: now,
-                forced_height: metadata.tip.height,
-                forced_segment: indexed.file,
-                unforced_commits: 0,
-                unforced_work: Duration::ZERO,
-                ..self.forcing
-            };
+        let Writing { metadata, changes, .. } = writing;
+        if let Some(outcome) = aborted {
+            transaction.abort()?;
+            self.failed = false;
+            return Ok(outcome);
         }
-        self.dir.note(|| Note {
-            offset: Some(cursor.offset),
-            indexed: (cursor != indexed).then(|| (segment_name(indexed.file), indexed.offset)),
+
+        // Commit. A forced commit returns once redb has synced its pages, and then its header.
+        let (now, forcing) = (database.clock.uptime(), &mut self.forcing);
+        forcing.unforced_work += now.saturating_sub(began);
+        forcing.large_step = sizes::is_large_step(changes, metadata.records);
+        let reason = demanded.or(forcing.reason(frames_end, now, options.commit_interval));
+        let has_spilled = changes * sizes::CHANGE_PAGE_BYTES > options.page_cache_bytes();
+        let seconds = database.meters.commits(reason.is_some());
+        timed(Some(seconds), || transaction.commit(reason.is_some(), has_spilled))?;
+        database.dir.note(|| Note {
             block: Some(metadata.tip.id),
-            forced: Some(forced),
-            reason: reason.map(|reason| reason.name().into()),
-            ..Note::on(Op::Commit, segment_name(cursor.file))
+            forced: Some(reason.is_some()),
+            reason: reason.map(|reason| <&str>::from(reason).into()),
+            indexed: (indexed != cursor).then(|| (segment_name(indexed.file), indexed.offset)),
+            ..cursor.note(Op::Commit)
         });
-        step.frames.keys().for_each(|block| self.reader.blocks.clear_unreadable(block));
-        self.segment_ends.committed();
-        (self.metadata, self.indexed, self.failed) = (metadata, indexed, false);
-        Ok(Ok(()))
+
+        forcing.committed = true;
+        forcing.stored_a_block |= frames_end.is_some();
+        forcing.unforced_commits += 1;
+        if reason.is_some() {
+            forcing.forced(now, metadata.tip.height, indexed.file);
+        }
+        new.frames.keys().for_each(|block| reader.blocks.clear_unreadable(block));
+        (self.metadata, self.indexed) = (metadata, indexed);
+        (self.segment_ends.changed, self.failed) = (false, false);
+        let frames = new.frames.iter().map(|(block, frame)| (block.id, frame.location())).collect();
+        Ok(Outcome::Committed(Committed { frames, ticket: new.ticket }))
     }
 
-    fn spare(&self, reserve_bytes: u64) -> Spare {
-        let (dir, options) = (self.dir.clone(), self.options.clone());
-        Box::new(move || options.spare_bytes(&dir, &options.file, reserve_bytes))
+    /// Gives free pages back, and with `pack` fills the others, in forced commits of redb's own
+    /// that change no row. There must be no other [`Reader`].
+    pub fn compact(&mut self, pack: bool) -> Result<()> {
+        Arc::get_mut(&mut self.reader.engine).ok_or_else(in_use)?.compact(pack)
     }
+
+    /// Closes the database, which forces its last commit. Every other [`Reader`] must be gone.
+    pub fn close(self) -> Result<()> {
+        let Database { dir, options, .. } = self.database;
+        Arc::into_inner(self.reader.engine).ok_or_else(in_use).and_then(Engine::close)?;
+        if self.failed { Ok(()) } else { dir.remove(marker(&options.file)) }
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// As of the last commit.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    pub fn forcing(&self) -> Forcing {
+        self.forcing
+    }
+}
+
+fn in_use() -> StorageError {
+    StorageError::Database("it is still being read".into())
 }

@@ -131,7 +131,7 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
     let (mut rig, own) = node(&mut forge, 3, 0);
     rig.invalidate(own[2]);
     let stored_bytes: u64 =
-        Table::ALL.map(|table| rig.view().size(table).unwrap().stored_bytes).iter().sum();
+        rig.view().table_sizes().unwrap().iter().map(|table| table.stored_bytes).sum();
     let mut image = rig.closed();
     image.delete("/data/marks.json");
     image.edit(FIRST_SEGMENT, |bytes| bytes.extend([0; 9]));

@@ -181,7 +181,7 @@ fn during_a_replay_the_node_stays_on_its_tip_which_may_grow_and_a_restart_starts
 fn a_replay_that_always_fails_backs_off_warns_and_leaves_no_file() {
     let mut forge = Forge::dev();
     let (rig, own, rival) = waiting_for_a_replay(&mut forge);
-    let offset = rig.view().frame(&forge.key(own[2])).unwrap().location().offset as usize;
+    let offset = rig.view().location(&forge.key(own[2])).unwrap().offset as usize;
     let mut image = rig.closed();
     image.edit(FIRST_SEGMENT, |bytes| bytes[offset + 400] ^= 1);
     let mut rig = Rig::on(&forge, image, &rig::window(2)).unwrap();

@@ -11,7 +11,7 @@ use ting::internals::chain::{BlockRef, Source};
 use ting::internals::protocol::BlockId;
 use ting::internals::query::{self, Answer, EventFilter, Kind, Page};
 use ting::internals::repair;
-use ting::internals::store::{Reader, Status, View, set_panic_hook};
+use ting::internals::store::{Status, View, set_panic_hook};
 use ting::programs::kv::Op;
 
 use crate::damage::{add, read};
@@ -163,8 +163,7 @@ impl Subject {
 
     fn has_a_failed_block(&self, disk: &SimDisk) -> bool {
         let setup = rig::setup(&self.forge, disk, &rig::settings());
-        let reader =
-            Reader::inspect(&setup.dir, &setup.settings.store, &self.forge.network.chain_id, false);
+        let reader = setup.database().inspect(false);
         let failed = |view: &View, block| {
             view.stored(&self.forge.key(block))
                 .is_ok_and(|row| row.is_some_and(|row| row.status == Status::Failed))

@@ -1,6 +1,6 @@
 //! Failed and marked branches: the warning, `reconsider`, and what is served of them.
 
-use ting::internals::chain::{Accepted, BlockRef, Followed, HeaderRun, MarkError, Refusal, Source};
+use ting::internals::chain::{Accepted, BlockRef, MarkError, Refusal, Source};
 use ting::internals::protocol::{BlockId, Genesis};
 use ting::internals::query::{self, BlockStatus, EventFilter, FeedKind, Page};
 use ting::internals::store::Table;
@@ -21,11 +21,6 @@ fn empty_blocks(forge: &mut Forge, mut parent: BlockId, count: usize) -> Vec<Blo
     (0..count).map(next).collect()
 }
 
-fn send_headers(rig: &mut Rig, forge: &Forge, blocks: &[BlockId]) -> Followed {
-    let headers = blocks.iter().map(|block| forge.blocks[block].block.header.clone()).collect();
-    rig.chain.accept_headers(&HeaderRun::new(headers).unwrap(), None).unwrap()
-}
-
 fn warns(rig: &Rig) -> bool {
     rig.summary().warnings.iter().any(|warning| warning.cause == Some(Cause::FailedBranch))
 }
@@ -36,7 +31,7 @@ fn step_on(rig: &mut Rig) {
 }
 
 fn with_damaged_frame(rig: Rig, forge: &Forge, block: BlockId) -> Image {
-    let offset = rig.view().frame(&forge.key(block)).unwrap().location().offset as usize;
+    let offset = rig.view().location(&forge.key(block)).unwrap().offset as usize;
     let mut image = rig.closed();
     image.edit(FIRST_SEGMENT, |bytes| bytes[offset + 20] ^= 1);
     image
@@ -50,7 +45,7 @@ fn the_warning_stands_while_a_failed_branch_of_any_length_leads_and_takes_no_mem
     let (above, own) =
         (empty_blocks(&mut forge, failed, 9_000), empty_blocks(&mut forge, base[0], 8_995));
     rig.import(&forge, &[failed]);
-    above.chunks(2_048).for_each(|run| _ = send_headers(&mut rig, &forge, run));
+    above.chunks(2_048).for_each(|run| _ = rig.send_headers(&forge, run));
     assert!(warns(&rig) && rig.summary().held_headers == 3);
 
     for _ in 0..4_200 {
@@ -59,7 +54,7 @@ fn the_warning_stands_while_a_failed_branch_of_any_length_leads_and_takes_no_mem
     }
     for _ in 0..100 {
         let short = forge.child(failed, &[]);
-        send_headers(&mut rig, &forge, &[short]);
+        rig.send_headers(&forge, &[short]);
     }
     // By now the failed block lies far below the settled height.
     rig.import(&forge, &own[..8_994]);
@@ -75,7 +70,7 @@ fn the_id_in_the_warning_is_one_that_reconsider_takes_after_a_restart() {
     let failed = forge.flawed(own[0], Flaw::StateRoot);
     let above = empty_blocks(&mut forge, failed, 9);
     rig.import(&forge, &[failed]);
-    send_headers(&mut rig, &forge, &above);
+    rig.send_headers(&forge, &above);
     let warning = rig.summary().warnings.remove(0).text;
     let named = warning.split(' ').find_map(|word| word.parse().ok()).unwrap();
 
@@ -99,7 +94,7 @@ fn reconsider_clears_marks_on_unseen_blocks_below_and_above_refused_ones() {
     };
     for reconsidered in [0, 2, 5] {
         let mut rig = marked();
-        send_headers(&mut rig, &forge, &unseen);
+        rig.send_headers(&forge, &unseen);
         rig.reconsider(unseen[reconsidered]);
         assert_eq!(rig.summary().marks, [aside], "{reconsidered}");
     }
@@ -222,7 +217,7 @@ fn a_best_header_without_bodies_that_forks_below_the_settled_height_lowers_it() 
     let (mut rig, own) = node(&mut forge, 90, 5);
     assert_eq!(rig.chain.metadata().settled_height, 64);
     let rival = empty_blocks(&mut forge, own[9], 85);
-    send_headers(&mut rig, &forge, &rival);
+    rig.send_headers(&forge, &rival);
     rig.rest().unwrap();
     assert_eq!((rig.tip(), rig.chain.metadata().settled_height), (own[89], 10));
 }

@@ -310,7 +310,7 @@ fn a_side_block_whose_frame_is_lost_is_forgotten_and_those_above_it_wait_for_it(
     let (mut rig, side) = node(&mut forge, 3, 0);
     let own = forge.grow(forge.genesis, 4);
     rig.import(&forge, &own);
-    let offset = rig.view().frame(&forge.key(side[1])).unwrap().location().offset as usize;
+    let offset = rig.view().location(&forge.key(side[1])).unwrap().offset as usize;
     let mut image = rig.closed();
     image.edit(FIRST_SEGMENT, |bytes| bytes[offset + 20] ^= 1);
 
@@ -355,7 +355,7 @@ fn a_waiting_block_below_the_settled_height_is_forgotten() {
 fn a_damaged_canonical_frame_keeps_its_rows_and_only_that_block_is_stored_again() {
     let mut forge = Forge::dev();
     let (rig, own) = node(&mut forge, 5, 0);
-    let offset = rig.view().frame(&forge.key(own[1])).unwrap().location().offset as usize;
+    let offset = rig.view().location(&forge.key(own[1])).unwrap().offset as usize;
     let mut image = rig.closed();
     image.edit(FIRST_SEGMENT, |bytes| bytes[offset + 350] ^= 1);
     assert!(rig::damage(&forge, &image, false)[0].contains(&own[1].to_string()));
@@ -467,12 +467,7 @@ fn missing_tables_are_filled_once_and_a_crash_resumes_the_fill() {
     let mut resumed_from = std::collections::BTreeSet::new();
     for (operation, image) in disk.machine().moments.take().unwrap() {
         let disk = SimDisk::new(image.lose_power(operation));
-        let stored = ting::internals::store::Reader::inspect(
-            &rig::setup(&forge, &disk, &settings).dir,
-            &settings.store,
-            &forge.network.chain_id,
-            false,
-        );
+        let stored = rig::setup(&forge, &disk, &settings).database().inspect(false);
         resumed_from.insert(stored.unwrap().view().unwrap().metadata.fills.next.height);
         assert!(dump(&Rig::open(&forge, &disk, &settings, 0).unwrap().view()) == expected);
     }

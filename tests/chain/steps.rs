@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use ting::internals::chain::{BlockRef, Source};
+use ting::internals::chain::{BlockRef, Settings, Source};
 use ting::internals::execute::Fault;
 use ting::internals::protocol::*;
-use ting::internals::store::{BlockKey, PART_BYTES, Table};
+use ting::internals::store::{BlockKey, PART_BYTES};
 use ting::programs::coin::{self, SigningKey, Terms};
 use ting::programs::kv::Op;
 
@@ -177,7 +177,7 @@ fn store(rig: &mut Rig, forge: &Forge, blocks: &[BlockId]) {
         .for_each(|block| _ = rig.chain.accept(forge.arrival(*block), Source::Imported).unwrap());
     while rig.blockfile().unwrap() != Turn::Idle {}
     rig.step().unwrap();
-    assert!(rig.chain.is_committed(rig.chain.ticket()));
+    assert!(rig.is_committed());
 }
 
 #[test]
@@ -203,11 +203,11 @@ fn a_step_that_keeps_an_operator_waiting_is_given_up_and_done_later() {
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);
 }
 
-/// Helpers, readers and an early sync all take part: the cache is small and every read is slow.
+/// The helper and the readers take part: the cache is small and every read is slow.
 #[test]
 fn a_large_step_is_forced_and_survives_a_power_failure() {
     let (mut forge, mut settings) = (Forge::dev(), rig::settings());
-    (settings.store.helpers, settings.store.cache_bytes) = (1, 4 << 20);
+    settings.store.cache_bytes = 4 << 20;
     let genesis = forge.genesis;
     let blocks = churn(&mut forge, genesis, 4, 17_000);
     let mut rig = Rig::new(&forge, &settings);
@@ -249,8 +249,8 @@ fn a_step_takes_no_more_blocks_than_the_disk_has_room_for() {
         settings.store.cache_bytes = 4 << 20;
         let mut rig = Rig::new(&forge, &settings);
         store(&mut rig, &forge, &blocks);
-        let (dir, store) = (&rig.setup.dir, &rig.setup.settings.store);
-        let spare = store.spare_bytes(dir, &store.file, rig.setup.settings.min_free_bytes).unwrap();
+        let Settings { store, min_free_bytes, .. } = &settings;
+        let spare = rig.setup.database().spare_bytes(&store.file, *min_free_bytes).unwrap();
         rig.disk.machine().free_bytes -= spare - room;
         rig.step().unwrap();
         rig.chain.metadata().tip.height
@@ -267,7 +267,7 @@ fn a_failure_that_another_reader_met_first_keeps_its_cause() {
     let mut rig = rig.restart(&forge, &rig::settings());
     let (view, at) = (rig.view(), rig.disk.machine().operations);
     rig.disk.machine().fault = Some(sim_disk::Fault { at, for_good: false, no_space: false });
-    view.size(Table::BlockChanges).unwrap_err();
+    view.table_sizes().unwrap_err();
     let error = rig.chain.invalidate(BlockRef::Id(blocks[0])).unwrap_err();
     let error = rig.chain.reader().with_cause(error).to_string();
     assert!(error.contains("cannot read") && error.contains("Input/output error"), "{error}");

@@ -94,7 +94,7 @@ fn a_block_just_stored_or_large_and_just_served_is_not_read_again() {
         for offset in [0, SLICE_BYTES as u64] {
             served.extend(
                 view.blocks
-                    .slice(&key, &view.frame(&key).unwrap().location(), offset, SLICE_BYTES)
+                    .slice(&key, &view.location(&key).unwrap(), offset, SLICE_BYTES)
                     .unwrap()
                     .unwrap(),
             );
@@ -123,8 +123,8 @@ fn the_database_has_the_seventeen_tables_and_one_more() {
         merkle_nodes block_changes block_redo redo_blocks value_parts transaction_occurrences program_events \
         program_event_topics block_heights";
     let rig = Rig::new(&Forge::dev(), &rig::settings());
-    let found = Table::ALL.map(|table| rig.view().size(table).unwrap().name);
-    assert_eq!(found.to_vec(), names.split_whitespace().collect::<Vec<_>>());
+    let found = rig.view().table_sizes().unwrap().into_iter().map(|table| table.name);
+    assert_eq!(found.collect::<Vec<_>>(), names.split_whitespace().collect::<Vec<_>>());
 }
 
 fn whole(view: &View, key: &RecordKey) -> Option<Vec<u8>> {

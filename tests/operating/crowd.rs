@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use ting::internals::store::{DATABASE_FILE, Store};
+use ting::internals::store::{DATABASE_FILE, closed_cleanly};
 
 use crate::process::{Response, Running};
 use crate::served::{Served, curl, fill, get, record};
@@ -40,11 +40,8 @@ fn a_thousand_stalled_clients_hold_up_neither_the_status_nor_sigterm() {
     assert_ne!(served.node.get("/v1/status").ok()["durability"]["unforced_commits"], 0);
     assert!(served.node.stop().contains("everything forced"));
     assert!(
-        Store::closed_cleanly(
-            &ting::internals::disk::Dir::os(&served.home.dir),
-            DATABASE_FILE.as_ref()
-        )
-        .unwrap()
+        closed_cleanly(&ting::internals::disk::Dir::os(&served.home.dir), DATABASE_FILE.as_ref())
+            .unwrap()
     );
     let stored = served.home.status();
     assert_eq!((&stored["height"], &stored["recovery"]["replayed_frames"]), (&2.into(), &0.into()));

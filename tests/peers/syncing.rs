@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ting::internals::chain::{Followed, HeaderRun, Source};
+use ting::internals::chain::{Followed, Source};
 use ting::internals::execute::dev_genesis;
 use ting::internals::mempool::Sender;
 use ting::internals::p2p::Event;
@@ -111,7 +111,7 @@ fn bodies_come_from_several_peers_out_of_order_and_each_once() {
     let received: Vec<_> = received.collect();
     assert!(received.iter().all(|count| *count > 20) && received.iter().sum::<u64>() == 200);
     let view = world.node(node).rig.view();
-    let offsets = blocks.iter().map(|id| view.frame(&forge.key(*id)).unwrap().location().offset);
+    let offsets = blocks.iter().map(|id| view.location(&forge.key(*id)).unwrap().offset);
     assert!(!offsets.is_sorted());
 }
 
@@ -342,11 +342,8 @@ fn a_sibling_of_the_best_header_does_not_pass_the_header_window() {
     let (best, rival) = (extend(&mut forge, fork, 1), pad(&mut forge, fork, 9, 0));
     let mut world = World::new(&forge, 0);
     let node = world.add_node(genesis);
-    let chain = &mut world.node(node).rig.chain;
-    let mut offer = |blocks: &[BlockId]| {
-        let headers = blocks.iter().map(|id| forge.blocks[id].block.header.clone()).collect();
-        chain.accept_headers(&HeaderRun::new(headers).unwrap(), None).unwrap()
-    };
+    let rig = &mut world.node(node).rig;
+    let mut offer = |blocks: &[BlockId]| rig.send_headers(&forge, blocks);
     assert!(matches!(offer(&forge.chain_to(best)), Followed::Indexed { .. }));
     assert!(matches!(offer(&rival), Followed::Later));
 }

@@ -1,15 +1,19 @@
-//! The node's roles on one thread and a simulated disk. A seed chooses who runs next.
+//! The node's roles on a simulated disk, one at a time. A seed chooses who runs next.
+
+#[path = "baton.rs"]
+pub mod baton;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam::channel::{Receiver, bounded};
 use fastrand::Rng;
-use ting::internals::chain::*;
+use ting::internals::chain::{self, *};
 use ting::internals::config::Config;
 use ting::internals::disk::Dir;
 use ting::internals::error::Result;
 use ting::internals::protocol::BlockId;
-use ting::internals::store::{BlockWriter, Reason, SyncedFrame, View};
+use ting::internals::store::{BlockWriter, SyncedFrame, View};
 
 use crate::forge::Forge;
 use crate::image::Image;
@@ -19,17 +23,18 @@ pub const DATA: &str = "/data";
 
 pub fn settings() -> Settings {
     let mut settings = Settings::new(&Config::default());
-    settings.store.helpers = 0;
+    // As on two cores, however many this machine has.
+    settings.store.helper_changes = 64;
     settings
 }
 
 pub fn window(blocks: u64) -> Settings {
-    Settings { undo: Retention::Window(blocks), ..settings() }
+    Settings { undo: UndoKept::Window(blocks), ..settings() }
 }
 
 pub fn setup(forge: &Forge, disk: &SimDisk, settings: &Settings) -> Setup {
     let mut settings = settings.clone();
-    settings.store.clock = Arc::new(disk.clone());
+    settings.store.turns = Some(Arc::new(baton::Baton::new(disk.machine().seed)));
     Setup {
         clock: Arc::new(disk.clone()),
         meters: Arc::default(),
@@ -44,6 +49,9 @@ pub struct Rig {
     pub disk: SimDisk,
     pub setup: Setup,
     pub chain: Chain,
+    role: Role,
+    mailbox: Arc<Mailbox>,
+    workers: Workers,
     pub writer: Option<BlockWriter>,
     pub rng: Rng,
     /// The blocks that `blockfile` has synced and `chain` has yet to hear of.
@@ -59,6 +67,8 @@ pub enum Turn {
     Appended,
     /// `chain` has learnt that these blocks are stored.
     Synced(Vec<BlockId>),
+    /// `chain` has taken a message.
+    Received,
     Stepped,
     Replayed,
     ReplayEnded,
@@ -82,11 +92,16 @@ impl Rig {
     }
 
     pub fn with(setup: Setup, disk: &SimDisk, opening: Opening, seed: u64) -> Result<Self> {
-        let (chain, writer) = Chain::open(setup.clone(), opening)?;
+        let (mut chain, writer) = chain::open(setup.clone(), opening)?;
+        // Tests that open without connecting take their own steps.
+        let (role, mailbox, workers) = Role::new(&mut chain, Opening::Connect, Arc::default())?;
         Ok(Self {
             disk: disk.clone(),
             setup,
             chain,
+            role,
+            mailbox,
+            workers,
             writer: Some(writer),
             rng: Rng::with_seed(seed),
             synced: None,
@@ -100,8 +115,8 @@ impl Rig {
         if self.ticking && self.rng.u8(..) < 24 {
             self.disk.machine().uptime += Duration::from_secs(self.rng.u64(..400));
         }
-        self.replay.take_if(|(job, _)| Some(*job) != self.chain.wanted_replay());
-        let mut roles = [Self::blockfile, Self::step, Self::replay];
+        self.replay.take_if(|(job, _)| Some(*job) != self.mailbox.summary.get().replay);
+        let mut roles = [Self::blockfile, Self::chain_role, Self::replay];
         self.rng.shuffle(&mut roles);
         // A step that finds nothing to do may still have asked for a replay.
         for role in roles.into_iter().chain([Self::replay as fn(&mut Self) -> _]) {
@@ -115,17 +130,50 @@ impl Rig {
 
     pub fn blockfile(&mut self) -> Result<Turn> {
         if let Some((blocks, frames)) = self.synced.take() {
-            self.chain.synced(frames);
+            self.workers.synced.send(frames).unwrap();
+            self.deliver()?;
             return Ok(Turn::Synced(blocks));
         }
-        let appends = self.chain.take_appends();
-        if appends.is_empty() {
-            return Ok(Turn::Idle);
-        }
+        self.role.send_appends(&mut self.chain);
+        let Ok(appends) = self.workers.appends.try_recv() else { return Ok(Turn::Idle) };
         let (writer, frames) = self.writer.take().unwrap().append(&appends)?;
         (self.writer, self.synced) =
             (Some(writer), Some((appends.iter().map(|block| block.id).collect(), frames)));
         Ok(Turn::Appended)
+    }
+
+    /// The loop of the `chain` thread, up to its next message or step.
+    fn chain_role(&mut self) -> Result<Turn> {
+        let operator_waits = self.ticking && self.rng.u8(..) < 48;
+        loop {
+            match self.role.turn(&mut self.chain, Duration::ZERO, &|| operator_waits)? {
+                chain::Turn::TookMessage => return Ok(Turn::Received),
+                chain::Turn::Stepped => return Ok(Turn::Stepped),
+                chain::Turn::FoundNoStep => return Ok(Turn::Idle),
+                // With a long backlog the node does step while `blockfile` works.
+                chain::Turn::Waited(Wait::Frames) => return self.step(),
+                chain::Turn::Waited(Wait::Batch) => {
+                    self.disk.machine().uptime += Duration::from_millis(50)
+                }
+                chain::Turn::Waited(Wait::Work) => {}
+            }
+        }
+    }
+
+    /// Has `chain` take a message of a kind that comes before any step.
+    fn deliver(&mut self) -> Result<()> {
+        let turn = self.role.turn(&mut self.chain, Duration::ZERO, &|| false)?;
+        assert_eq!(turn, chain::Turn::TookMessage);
+        Ok(())
+    }
+
+    pub fn wanted_replay(&self) -> Option<ReplayJob> {
+        self.mailbox.summary.get().replay
+    }
+
+    pub fn end_replay(&mut self, job: ReplayJob, result: Result<Rebuilt>) -> Result<()> {
+        self.workers.replayed.send((job, result)).ok().unwrap();
+        self.deliver()
     }
 
     pub fn step(&mut self) -> Result<Turn> {
@@ -134,7 +182,7 @@ impl Rig {
     }
 
     fn replay(&mut self) -> Result<Turn> {
-        let Some(job) = self.chain.wanted_replay() else { return Ok(Turn::Idle) };
+        let Some(job) = self.wanted_replay() else { return Ok(Turn::Idle) };
         let advance = || {
             let mut replay = match self.replay.take().filter(|(running, _)| *running == job) {
                 Some((_, replay)) => replay,
@@ -147,7 +195,7 @@ impl Rig {
                 self.replay = Some((job, replay));
                 return Ok(Turn::Replayed);
             }
-            ended => self.chain.replay_ended(job, ended.map(|(_, replay)| replay.finish())),
+            ended => self.end_replay(job, ended.map(|(_, replay)| replay.finish()))?,
         }
         Ok(Turn::ReplayEnded)
     }
@@ -162,22 +210,42 @@ impl Rig {
         panic!("the node never comes to rest");
     }
 
-    /// Offers blocks, and returns once the answers may be given.
+    /// Offers blocks, and returns once they are answered.
     pub fn offer(
         &mut self,
         forge: &Forge,
         blocks: &[BlockId],
         source: Source,
     ) -> Result<Vec<Accepted>> {
-        let answers = blocks
-            .iter()
-            .map(|block| self.chain.accept(forge.arrival(*block), source))
-            .collect::<Result<_>>()?;
-        let ticket = self.chain.ticket();
-        while !self.chain.is_committed(ticket) {
+        let (blocks, (reply, answer)) =
+            (blocks.iter().map(|block| forge.arrival(*block)).collect(), bounded(1));
+        self.mailbox.blocks.send(BlockBatch { blocks, source, reply }).unwrap();
+        self.wait_for(&answer)
+    }
+
+    /// Marks a block or reconsiders it, and returns once that is answered.
+    pub fn mark(&mut self, block: BlockId, invalid: bool) -> Result<Result<BlockId, MarkError>> {
+        let command = if invalid { ChainCommand::Invalidate } else { ChainCommand::Reconsider };
+        let (reply, answer) = bounded(1);
+        self.mailbox.commands.send(command(BlockRef::Id(block), reply)).unwrap();
+        self.wait_for(&answer)
+    }
+
+    fn wait_for<T>(&mut self, answer: &Receiver<T>) -> Result<T> {
+        while answer.is_empty() {
             self.turn()?;
         }
-        Ok(answers)
+        Ok(answer.recv().unwrap())
+    }
+
+    /// Whether every block that was accepted is committed.
+    pub fn is_committed(&mut self) -> bool {
+        !self.is_appending() && self.chain.summary().is_some()
+    }
+
+    pub fn is_appending(&mut self) -> bool {
+        self.role.send_appends(&mut self.chain);
+        self.synced.is_some() || !self.workers.appends.is_empty()
     }
 
     /// Imports new blocks, and connects what follows from that.
@@ -198,13 +266,20 @@ impl Rig {
     }
 
     pub fn invalidate(&mut self, block: BlockId) {
-        self.chain.invalidate(BlockRef::Id(block)).unwrap().unwrap();
+        self.mark(block, true).unwrap().unwrap();
         self.rest().unwrap();
     }
 
     pub fn reconsider(&mut self, block: BlockId) {
-        self.chain.reconsider(BlockRef::Id(block)).unwrap().unwrap();
+        self.mark(block, false).unwrap().unwrap();
         self.rest().unwrap();
+    }
+
+    pub fn send_headers(&mut self, forge: &Forge, blocks: &[BlockId]) -> Followed {
+        let headers = blocks.iter().map(|block| forge.blocks[block].block.header.clone()).collect();
+        let headers = vec![(HeaderRun::new(headers).unwrap(), None)];
+        let batch = PeerBatch { headers, ..PeerBatch::default() };
+        self.chain.accept_from_peers(batch).unwrap().headers.remove(0)
     }
 
     pub fn tip(&self) -> BlockId {
@@ -223,7 +298,7 @@ impl Rig {
     pub fn close(mut self) -> Result<SimDisk> {
         self.replay = None;
         while self.blockfile()? != Turn::Idle {}
-        self.chain.force(Reason::Shutdown)?;
+        self.role.finish(&mut self.chain)?;
         self.chain.into_store().close()?;
         Ok(self.disk)
     }

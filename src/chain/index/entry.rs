@@ -10,7 +10,7 @@ const STRIDE: u64 = 256;
 
 /// Why a block is never connected: its own fault or mark, or one below it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Bar {
+pub enum Invalid {
     Failed,
     Marked,
 }
@@ -38,9 +38,9 @@ pub struct Entry {
     pub status: Status,
     pub location: Option<Location>,
     pub canonical: bool,
-    pub(in crate::chain) bar: Option<Bar>,
+    pub invalid: Option<Invalid>,
     /// It and all below it are stored.
-    pub(in crate::chain) complete: bool,
+    pub complete: bool,
     stride: Option<BlockId>,
 }
 
@@ -57,7 +57,7 @@ impl Entry {
             status,
             location,
             canonical: false,
-            bar: None,
+            invalid: None,
             complete: false,
             stride: None,
         }
@@ -72,9 +72,9 @@ impl Entry {
     }
 
     pub fn class(&self) -> Class {
-        match self.bar {
-            Some(Bar::Failed) => Class::Failed,
-            Some(Bar::Marked) => Class::Marked,
+        match self.invalid {
+            Some(Invalid::Failed) => Class::Failed,
+            Some(Invalid::Marked) => Class::Marked,
             None if self.complete => Class::Connectable,
             None => Class::Incomplete,
         }
@@ -101,12 +101,12 @@ impl Entry {
 
     /// Works out what follows from the parent, which is settled if it is not given.
     pub(super) fn inherit(&mut self, parent: Option<&Entry>, marked: bool) {
-        let below = parent.and_then(|parent| parent.bar);
+        let below = parent.and_then(|parent| parent.invalid);
         // A mark comes first: that refusal is the operator's, and no sender's fault.
-        self.bar = if marked {
-            Some(Bar::Marked)
+        self.invalid = if marked {
+            Some(Invalid::Marked)
         } else {
-            below.or((self.status == Status::Failed).then_some(Bar::Failed))
+            below.or((self.status == Status::Failed).then_some(Invalid::Failed))
         };
         self.complete =
             self.status != Status::Header && parent.is_none_or(|parent| parent.complete);

@@ -1,25 +1,39 @@
-//! The block index: a tree of the blocks held in memory, by height and id.
+//! The block index: a tree of the blocks held in memory, and fork choice over it. It does no I/O.
 //!
 //! It holds the highest settled block, the canonical blocks above it, and every side branch.
 //! So a parent that is not here is settled: canonical, valid and unmarked.
 
+mod choice;
 mod entry;
+mod tips;
 mod walk;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+pub use choice::Target;
 use entry::Rank;
-pub use entry::{Bar, Class, Entry};
+pub use entry::{Class, Entry, Invalid};
+pub use tips::Tip;
+#[cfg(feature = "internals")]
+pub use tips::TipStatus;
 
 use crate::error::{Result, StorageError};
+use crate::execute::Network;
 use crate::protocol::{BlockId, Work};
-use crate::store::{BlockKey, HeaderRow, Location, Status};
+use crate::store::{BlockKey, HeaderRow, Location, Metadata, Move, Status};
 
 pub struct Index {
+    network: Arc<Network>,
     entries: BTreeMap<BlockKey, Box<Entry>>,
     pub tip: BlockKey,
     pub settled: BlockKey,
+    pub current_move: Option<Move>,
+    /// Canonical blocks up to this height have no undo data.
+    pub undo_pruned: u64,
+    /// The height of a canonical block whose undo data was found damaged.
+    pub damaged_undo: Option<u64>,
     /// The side blocks of each class, by work.
     side: BTreeSet<Rank>,
     /// The blocks of every height that has several, by parent.
@@ -40,9 +54,29 @@ pub fn level(height: u64) -> std::ops::RangeInclusive<BlockKey> {
 
 impl Index {
     /// An empty index. Its first entry must be `settled`.
-    pub fn new(settled: BlockKey, tip: BlockKey, marks: BTreeSet<BlockId>) -> Self {
-        let (entries, side, rivals, leaves, waiting) = Default::default();
-        Self { entries, tip, settled, side, rivals, version: 0, leaves, marks, waiting }
+    pub fn new(
+        network: Arc<Network>,
+        stored: &Metadata,
+        settled: BlockKey,
+        marks: BTreeSet<BlockId>,
+    ) -> Self {
+        let (entries, side, rivals, leaves, waiting, version, damaged_undo) = Default::default();
+        let Metadata { tip, current_move, undo_pruned, .. } = *stored;
+        Self {
+            network,
+            entries,
+            tip,
+            settled,
+            current_move,
+            undo_pruned,
+            damaged_undo,
+            side,
+            rivals,
+            version,
+            leaves,
+            marks,
+            waiting,
+        }
     }
 
     pub fn version(&self) -> u64 {
@@ -67,8 +101,28 @@ impl Index {
         &self.marks
     }
 
-    pub fn leaves(&self) -> impl DoubleEndedIterator<Item = &BlockKey> + ExactSizeIterator {
-        self.leaves.iter()
+    /// Whether the move under way has disconnected a block.
+    pub fn is_reorganizing(&self) -> bool {
+        self.current_move.is_some_and(Move::has_disconnected)
+    }
+
+    /// A stored block's row, whether it is in the tree or waits outside.
+    pub fn row(&self, block: &BlockKey) -> Option<HeaderRow> {
+        self.get(block).map(Entry::row).or_else(|| Some(self.waiting.get(block)?.0.clone()))
+    }
+
+    pub fn set_status(&mut self, block: &BlockKey, status: Status) {
+        self.update(block, |entry| entry.status = status);
+        self.waiting.entry(*block).and_modify(|(row, _)| row.status = status);
+    }
+
+    /// Every block with its parent and status, those that wait included.
+    pub fn all(&self) -> impl Iterator<Item = (BlockKey, BlockKey, Status)> {
+        let waiting = self
+            .waiting
+            .iter()
+            .map(|(key, (row, _))| (*key, BlockKey::parent_of(&row.header), row.status));
+        waiting.chain(self.entries.iter().map(|(key, entry)| (*key, entry.parent(), entry.status)))
     }
 
     /// Every block from `lowest` up to `highest`.
@@ -142,14 +196,14 @@ impl Index {
     fn refresh(&mut self, block: &BlockKey, change: impl FnOnce(&mut Entry)) -> bool {
         let Some(mut entry) = self.entries.remove(block) else { return false };
         self.version += 1;
-        let before = (entry.bar, entry.complete);
+        let before = (entry.invalid, entry.complete);
         if let Some(rank) = entry.rank(*block) {
             self.side.remove(&rank);
         }
         change(&mut entry);
         entry.inherit(self.get(&entry.parent()), self.marks.contains(&block.id));
         self.side.extend(entry.rank(*block));
-        let changed = before != (entry.bar, entry.complete);
+        let changed = before != (entry.invalid, entry.complete);
         self.entries.insert(*block, entry);
         changed
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{Dir, Handle, Note, Op};
 use crate::error::{Result, StorageError};
-use crate::protocol::{BlockId, ChainId, Domain, hash};
+use crate::protocol::{BlockId, ChainId, Domain, EMPTY_BLOCK_BYTES, hash};
 
 pub const BLOCKS_DIR: &str = "blocks";
 /// A segment ends where its next frame would pass this.
@@ -13,6 +13,10 @@ pub const SEGMENT_BYTES: u64 = 128 << 20;
 pub const SEGMENT_HEADER_BYTES: u64 = 40;
 /// The length before a block and the checksum after it.
 pub const FRAME_OVERHEAD_BYTES: u64 = 40;
+
+/// The genesis block's frame is always the first.
+pub const GENESIS_FRAME: Location =
+    Location { file: 0, offset: SEGMENT_HEADER_BYTES, length: EMPTY_BLOCK_BYTES };
 
 const MAGIC: &[u8; 8] = b"TINGBLK\0";
 
@@ -52,8 +56,11 @@ impl Location {
 
     /// A line of the durability log about this frame.
     pub fn note(&self, op: Op, block: BlockId) -> Note {
-        let (offset, length) = (Some(self.offset), Some(self.length + FRAME_OVERHEAD_BYTES));
-        Note { offset, length, block: Some(block), ..Note::on(op, segment_name(self.file)) }
+        Note {
+            length: Some(self.length + FRAME_OVERHEAD_BYTES),
+            block: Some(block),
+            ..self.start().note(op)
+        }
     }
 
     pub fn end(&self) -> Cursor {
@@ -62,16 +69,10 @@ impl Location {
     }
 }
 
-/// A frame known to be on stable storage. Only such a frame can be indexed or move the cursor.
-///
-/// Three places make one: [`BlockWriter`](super::BlockWriter) after its sync,
-/// [`Tail`](super::Tail) after its own, and a view of a database that has already indexed it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct SyncedFrame(pub(in crate::store) Location);
-
-impl SyncedFrame {
-    pub fn location(&self) -> Location {
-        self.0
+impl Cursor {
+    /// A line of the durability log about this place.
+    pub fn note(&self, op: Op) -> Note {
+        Note { offset: Some(self.offset), ..Note::on(op, segment_name(self.file)) }
     }
 }
 

@@ -14,11 +14,11 @@ mod writer;
 
 pub use files::{BlockFiles, Numbered, describe_stray};
 pub use frame::{
-    BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_BYTES, SEGMENT_HEADER_BYTES,
-    SegmentHeader, SyncedFrame, push_frame, segment_header, segment_name, segment_number,
+    BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, GENESIS_FRAME, Location, SEGMENT_BYTES,
+    SEGMENT_HEADER_BYTES, SegmentHeader, push_frame, segment_header, segment_name, segment_number,
     segment_numbers,
 };
 pub use reader::{BlockReader, SLICE_BYTES};
 pub use scan::{Found, Scan, block_in, read_frame};
 pub use tail::{Mend, Tail};
-pub use writer::{Append, BlockWriter};
+pub use writer::{Append, BlockWriter, SyncedFrame, SyncedSegments};

@@ -14,7 +14,7 @@ use crate::byte_cache::ByteCache;
 use crate::disk::{Dir, Handle, Mode};
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, CheckedBlock, Domain, HEADER_BYTES, hash};
-use crate::store::rows::BlockKey;
+use crate::store::key::BlockKey;
 
 /// The most of a block that crosses to a peer in one message.
 pub const SLICE_BYTES: usize = 256 << 10;

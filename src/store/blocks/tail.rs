@@ -5,11 +5,10 @@ use std::fmt;
 
 use super::files::BlockFiles;
 use super::frame::{
-    BLOCKS_DIR, Cursor, Location, SEGMENT_HEADER_BYTES, SegmentHeader, SyncedFrame, segment_header,
-    segment_name,
+    BLOCKS_DIR, Cursor, Location, SEGMENT_HEADER_BYTES, SegmentHeader, segment_header, segment_name,
 };
 use super::scan::{Found, Scan};
-use super::writer::BlockWriter;
+use super::writer::{BlockWriter, SyncedFrame, SyncedSegments};
 use crate::disk::{Mode, Note, Op, Site};
 use crate::error::{Result, StorageError};
 
@@ -59,6 +58,7 @@ impl fmt::Display for Mend {
 /// Reads every frame from a cursor to the end of the last segment. It writes only in `mend`.
 pub struct Tail {
     files: BlockFiles,
+    synced: SyncedSegments,
     /// The segments that another program may have put there.
     pub foreign: BTreeSet<u32>,
     unread: VecDeque<Cursor>,
@@ -74,11 +74,9 @@ impl Tail {
     pub fn open(files: &BlockFiles, segments: &[u32], cursor: Cursor) -> Result<Self> {
         let (dir, chain_id) = (&files.dir, files.chain_id);
         let (mut unread, mut mends, mut total_bytes) = (VecDeque::new(), vec![], 0);
-        let mut cursor_file_bytes = 0;
+        let (mut synced, mut cursor_file_bytes) = (SyncedSegments::new(dir.clone()), 0);
         for &file in segments.iter().filter(|&&file| file >= cursor.file) {
-            let segment = dir.open(segment_name(file), Mode::Read)?;
-            // A kill leaves frames that only the page cache has.
-            segment.sync_and_drop_cache(Site::OpeningSegment)?;
+            let segment = synced.open(file)?;
             if SegmentHeader::check(&segment, &chain_id)? == SegmentHeader::Lost {
                 mends.push(Mend::Header { file });
             }
@@ -103,6 +101,7 @@ impl Tail {
         let last_file = segments.last().copied().unwrap_or(cursor.file);
         Ok(Self {
             files: files.clone(),
+            synced,
             foreign: BTreeSet::new(),
             unread,
             scan: None,
@@ -131,7 +130,7 @@ impl Tail {
             match scan.read_next()? {
                 Some(Found::Frame { offset, block }) => {
                     let location = Location { file, offset, length: block.len() as u64 };
-                    return Ok(Some((SyncedFrame(location), block)));
+                    return Ok(Some((self.synced.frame(location)?, block)));
                 }
                 Some(Found::Damage { offset, length: bytes, tail }) => {
                     let at = Cursor { file, offset };
@@ -168,8 +167,15 @@ impl Tail {
     /// The frames are then still to be read. A read that fails leaves every file as it is.
     pub fn mend(&self) -> Result<(BlockWriter, Vec<Mend>)> {
         let (files, unread, mends) = (self.files.clone(), self.unread.clone(), self.mends.clone());
-        let mut ahead =
-            Self { files, foreign: self.foreign.clone(), unread, mends, scan: None, ..*self };
+        let mut ahead = Self {
+            files,
+            synced: self.synced.clone(),
+            foreign: self.foreign.clone(),
+            unread,
+            mends,
+            scan: None,
+            ..*self
+        };
         while ahead.next_frame()?.is_some() {}
         ahead.mends.iter().try_for_each(|mend| mend.apply(&self.files))?;
         Ok((self.writer()?, ahead.mends))

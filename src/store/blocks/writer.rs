@@ -1,14 +1,20 @@
-//! Appending frames: the first half of the order of writes. `commit.rs` is the second.
+//! The order of writes, part 1 of 3: appending and syncing frames.
+//!
+//! ```text
+//! append ─▶ sync ─ SyncedFrame ─▶ commit ─ Committed ─▶ acknowledge
+//! this file                       store/commit.rs       chain/step.rs
+//! ```
 //!
 //! 1. A frame is synced before anything may refer to it. So is the name of a new segment.
 //! 2. A segment is synced before the next is begun, so only the last can be torn.
 //! 3. Nothing is retried. After a failure nobody knows what the disk holds; recovery finds out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::frame::{
-    BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_HEADER_BYTES, SyncedFrame,
-    push_frame, segment_header, segment_name,
+    BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_HEADER_BYTES, push_frame,
+    segment_header, segment_name,
 };
 use crate::disk::{Dir, Handle, Mode, Op, Site};
 use crate::error::Result;
@@ -17,6 +23,17 @@ use crate::protocol::{BlockId, ChainId};
 /// Small frames are gathered into writes of about this size.
 const WRITE_BYTES: usize = 1 << 20;
 
+/// A frame on stable storage, which is what makes a block durable. Only this file can make one,
+/// and it does so only after a sync.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SyncedFrame(Location);
+
+impl SyncedFrame {
+    pub fn location(&self) -> Location {
+        self.0
+    }
+}
+
 /// A block to append.
 #[derive(Debug, Clone)]
 pub struct Append {
@@ -24,7 +41,8 @@ pub struct Append {
     pub bytes: Arc<Vec<u8>>,
 }
 
-/// The `blockfile` role: the open end of the block files.
+/// The open end of the block files. The `blockfile` thread gives it each batch that the chain has
+/// accepted, and sends the frames back.
 pub struct BlockWriter {
     dir: Dir,
     chain_id: ChainId,
@@ -109,5 +127,35 @@ impl BlockWriter {
             self.dir.note(|| at.note(Op::Write, block.id));
         }
         Ok(())
+    }
+}
+
+/// For frames that are in the files already, as recovery finds them. A killed node may have left
+/// them in the page cache alone, so their segments are synced again.
+#[derive(Clone)]
+pub struct SyncedSegments {
+    dir: Dir,
+    lengths: BTreeMap<u32, u64>,
+}
+
+impl SyncedSegments {
+    pub fn new(dir: Dir) -> Self {
+        Self { dir, lengths: BTreeMap::new() }
+    }
+
+    /// Syncs a segment, and makes reads show what the disk has of it.
+    pub fn open(&mut self, file: u32) -> Result<Handle> {
+        let segment = self.dir.open(segment_name(file), Mode::Read)?;
+        let length = segment.length()?;
+        segment.sync_and_drop_cache(Site::OpeningSegment)?;
+        self.lengths.insert(file, length);
+        Ok(segment)
+    }
+
+    pub fn frame(&mut self, at: Location) -> Result<SyncedFrame> {
+        if self.lengths.get(&at.file) < Some(&at.end().offset) {
+            self.open(at.file)?;
+        }
+        Ok(SyncedFrame(at))
     }
 }

@@ -1,10 +1,8 @@
 //! Reading, writing and syncing the database's file.
 //!
 //! The pages of a large transaction spill from redb's cache into the file. To commit, redb reads
-//! each one back for its checksum, and writes it again unchanged. Those writes are left out here,
-//! so the disk can take the pages meanwhile, and takes them once.
+//! each one back for its checksum, and writes it again unchanged. Those writes are left out here.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -19,16 +17,6 @@ use crate::error::{Result, StorageError};
 /// A disk gives this much in about the time that it takes to give a page.
 const CLUSTER_BYTES: u64 = 64 << 10;
 const PAGE_BYTES: u64 = 4096;
-
-thread_local! {
-    static READS_CLUSTERS: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Makes this thread fetch each page's neighbours in the file with it. A sweep writes its pages in
-/// order, so those are mostly what the next one comes to next.
-pub fn read_in_clusters() {
-    READS_CLUSTERS.set(true);
-}
 
 /// The pages of the file that have been written since it was last asked. A backup copies the file
 /// while the node goes on, and then copies these again.
@@ -58,11 +46,12 @@ pub(super) struct DatabaseFile {
     handle: Handle,
     /// Set while a transaction whose pages have spilled commits.
     pub expects_repeats: AtomicBool,
+    /// Set during a sweep that reads most pages from the disk. The last sweep wrote its pages in
+    /// order, so a page's neighbours are mostly what this one comes to next.
+    pub reads_clusters: AtomicBool,
     /// Room to read what a write would replace.
     present: Mutex<Vec<u8>>,
-    /// Held through each sync. The system reports a lost write to one sync only, so none may run
-    /// beside another.
-    syncing: Mutex<()>,
+
     /// Set once a write or a sync has failed. redb would try a write again, if a reader made it.
     failed: AtomicBool,
     /// redb tells only the thread that met it, and then fails the others without a cause.
@@ -73,13 +62,20 @@ pub(super) struct DatabaseFile {
 
 impl DatabaseFile {
     pub fn new(handle: Handle) -> Arc<Self> {
-        let (expects_repeats, present, syncing, failed, first_failure, backups, written_bytes) =
-            Default::default();
+        let (
+            expects_repeats,
+            reads_clusters,
+            present,
+            failed,
+            first_failure,
+            backups,
+            written_bytes,
+        ) = Default::default();
         Arc::new(Self {
             handle,
             expects_repeats,
+            reads_clusters,
             present,
-            syncing,
             failed,
             first_failure,
             backups,
@@ -110,7 +106,7 @@ impl DatabaseFile {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        if READS_CLUSTERS.get() {
+        if self.reads_clusters.load(Ordering::Relaxed) {
             self.handle.will_read(offset - offset % CLUSTER_BYTES, CLUSTER_BYTES);
         }
         self.handle.read_at(offset, out)
@@ -134,11 +130,6 @@ impl DatabaseFile {
             backup.add(offset..offset + bytes.len() as u64);
         }
         Ok(())
-    }
-
-    pub fn sync(&self) -> Result<()> {
-        let _alone = self.syncing.lock();
-        self.unless_failed(|| self.handle.sync(Site::Database))
     }
 
     /// Nothing is retried: after one change has failed, no other reaches the file.
@@ -190,7 +181,7 @@ impl StorageBackend for Backend {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.report(self.0.sync())
+        self.report(self.0.unless_failed(|| self.0.handle.sync(Site::Database)))
     }
 }
 

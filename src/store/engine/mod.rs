@@ -3,28 +3,39 @@
 mod fault;
 mod file;
 mod read;
-mod room;
-mod table;
+mod watch;
 mod write;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 pub use fault::set_panic_hook;
 use fault::{Guarded, guard};
 pub use file::WrittenPages;
-pub(super) use file::read_in_clusters;
 use file::{Backend, DatabaseFile};
-pub(super) use read::{Flow, Read, Snapshot};
-use redb::{Database, ReadableDatabase, TableHandle};
-use room::Room;
-pub(super) use room::Spare;
-pub use table::{Table, TableSize};
+pub(super) use read::{CommittedTables, Flow, Read};
+use redb::{Database, ReadableDatabase, TableDefinition, TableHandle};
+pub use watch::Signal;
+pub(super) use watch::Watch;
 pub(super) use write::{Tables, Transaction};
 
 use crate::disk::Handle;
 use crate::error::{Result, StorageError};
-use crate::parallel;
+
+pub(super) const MAX_TABLES: usize = 24;
+
+/// Only bytes are stored, so no change in how redb encodes other types can touch us.
+type Bytes = &'static [u8];
+
+/// All that the engine knows of a table.
+pub(super) trait TableId: Copy {
+    /// Below [`MAX_TABLES`].
+    fn number(self) -> usize;
+    fn name(self) -> &'static str;
+}
+
+fn definition(table: impl TableId) -> TableDefinition<'static, Bytes, Bytes> {
+    TableDefinition::new(table.name())
+}
 
 /// An open database.
 pub(super) struct Engine(Guarded<Database>, Arc<DatabaseFile>);
@@ -46,37 +57,18 @@ impl Engine {
     }
 
     /// The last commit.
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        guard(|| Ok(Snapshot::new(self.0.get()?.begin_read()?)))
+    pub fn committed(&self) -> Result<CommittedTables> {
+        guard(|| Ok(CommittedTables::new(self.0.get()?.begin_read()?)))
     }
 
-    /// The one place where a write transaction begins.
-    pub fn begin(&self, spare: Option<Spare>) -> Result<Transaction> {
+    /// For `commit.rs` alone.
+    pub fn begin<'a>(&'a self, watch: Watch<'a>) -> Result<Transaction<'a>> {
         guard(|| {
             let mut transaction = self.0.get()?.begin_write()?;
             // One forced commit without this would mean a scan of the whole file after a crash.
             transaction.set_quick_repair(true);
-            Ok(Transaction {
-                inner: Guarded::new(transaction),
-                room: Room::new(self.1.clone(), spare),
-            })
+            Ok(Transaction { inner: Guarded::new(transaction), file: &self.1, watch })
         })
-    }
-
-    /// Commits a transaction whose pages have spilled into the file. If it is forced, a helper syncs
-    /// those meanwhile. That only shortens redb's own syncs, which follow it.
-    pub fn commit_spilled(
-        &self,
-        transaction: Transaction,
-        forced: bool,
-        helped: bool,
-    ) -> Result<()> {
-        let (file, early) = (&self.1, forced && helped);
-        file.expects_repeats.store(true, Ordering::Relaxed);
-        let sync = || if early { file.sync() } else { Ok(()) };
-        let outcomes = parallel::both(early, || Ok(transaction.commit(forced)), sync);
-        file.expects_repeats.store(false, Ordering::Relaxed);
-        outcomes.and_then(|(committed, ())| committed)
     }
 
     /// Replaces "an earlier operation failed" by that failure, whichever thread met it.
@@ -93,13 +85,15 @@ impl Engine {
         self.1.track_writes()
     }
 
-    /// Those of our tables that the database lacks.
-    pub fn missing_tables(&self) -> Result<Vec<Table>> {
+    pub fn table_names(&self) -> Result<Vec<String>> {
         guard(|| {
-            let present: Vec<_> = self.0.get()?.begin_read()?.list_tables()?.collect();
-            let missing =
-                |table: &Table| present.iter().all(|handle| handle.name() != table.name());
-            Ok(Table::ALL.into_iter().filter(missing).collect())
+            Ok(self
+                .0
+                .get()?
+                .begin_read()?
+                .list_tables()?
+                .map(|table| table.name().into())
+                .collect())
         })
     }
 

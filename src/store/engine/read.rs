@@ -6,18 +6,18 @@ use std::sync::OnceLock;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
 
 use super::fault::{Fault, Guarded, callback, guard, ours};
-use super::table::{Bytes, Table, TableSize};
+use super::{Bytes, MAX_TABLES, TableId, definition};
 use crate::error::Result;
 
 /// Whether a scan goes on.
 pub type Flow = Result<ControlFlow<()>>;
 
 /// Callbacks see redb's own pages, so nothing is copied that is not wanted.
-pub trait Read {
+pub(in crate::store) trait Read {
     /// What `decode` makes of a row's value, or `None` if there is no such row.
     fn get<T>(
         &self,
-        table: Table,
+        table: impl TableId,
         key: &[u8],
         decode: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>>;
@@ -25,7 +25,7 @@ pub trait Read {
     /// Visits, in order, the rows whose keys begin with `prefix` and are not below `from`.
     fn scan(
         &self,
-        table: Table,
+        table: impl TableId,
         prefix: &[u8],
         from: &[u8],
         visit: impl FnMut(&[u8], &[u8]) -> Flow,
@@ -59,48 +59,44 @@ pub(super) fn scan(
 }
 
 /// One commit. Each table opens once, when first needed.
-pub struct Snapshot {
-    tables: [OnceLock<Guarded<ReadOnlyTable<Bytes, Bytes>>>; Table::ALL.len()],
+pub(in crate::store) struct CommittedTables {
+    tables: [OnceLock<Guarded<ReadOnlyTable<Bytes, Bytes>>>; MAX_TABLES],
     transaction: Guarded<ReadTransaction>,
 }
 
-impl Snapshot {
+impl CommittedTables {
     pub(super) fn new(transaction: ReadTransaction) -> Self {
         Self { tables: Default::default(), transaction: Guarded::new(transaction) }
     }
 
-    fn table(&self, table: Table) -> Result<&ReadOnlyTable<Bytes, Bytes>, Fault> {
-        let cell = &self.tables[table as usize];
+    fn table(&self, table: impl TableId) -> Result<&ReadOnlyTable<Bytes, Bytes>, Fault> {
+        let cell = &self.tables[table.number()];
         match cell.get() {
             Some(open) => open.get(),
             None => {
-                let open = self.transaction.get()?.open_table(table.definition())?;
+                let open = self.transaction.get()?.open_table(definition(table))?;
                 cell.get_or_init(|| Guarded::new(open)).get()
             }
         }
     }
 
     /// From a stored counter.
-    pub fn rows(&self, table: Table) -> Result<u64> {
+    pub fn rows(&self, table: impl TableId) -> Result<u64> {
         guard(|| Ok(self.table(table)?.len()?))
     }
 
-    /// Reads every page of the table.
-    pub fn size(&self, table: Table) -> Result<TableSize> {
+    /// The bytes of a table's keys and values, and of its pages. It reads every page.
+    pub fn bytes(&self, table: impl TableId) -> Result<(u64, u64)> {
         let stats = guard(|| Ok(self.table(table)?.stats()?))?;
-        Ok(TableSize {
-            name: table.name().into(),
-            rows: self.rows(table)?,
-            stored_bytes: stats.stored_bytes(),
-            disk_bytes: stats.stored_bytes() + stats.metadata_bytes() + stats.fragmented_bytes(),
-        })
+        let stored = stats.stored_bytes();
+        Ok((stored, stored + stats.metadata_bytes() + stats.fragmented_bytes()))
     }
 }
 
-impl Read for Snapshot {
+impl Read for CommittedTables {
     fn get<T>(
         &self,
-        table: Table,
+        table: impl TableId,
         key: &[u8],
         decode: impl FnOnce(&[u8]) -> Result<T>,
     ) -> Result<Option<T>> {
@@ -109,7 +105,7 @@ impl Read for Snapshot {
 
     fn scan(
         &self,
-        table: Table,
+        table: impl TableId,
         prefix: &[u8],
         from: &[u8],
         visit: impl FnMut(&[u8], &[u8]) -> Flow,

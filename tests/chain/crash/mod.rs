@@ -92,6 +92,8 @@ impl Explorer {
         (self.forge, self.settings) = (workloads::forge(), rig::settings());
         // A small cache makes redb write pages in the middle of a transaction.
         self.settings.store.cache_bytes = [32 << 10, 4 << 20][self.seed as usize % 2];
+        // These steps are small, so half of the seeds give even the smallest a helper.
+        self.settings.store.helper_changes = [1, 64][self.seed as usize / 2 % 2];
         let mut work = self.workload(Image::default(), Promises::default(), fault.is_none());
         work.disk.machine().fault = fault;
         let ended = script(&mut work);

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use ting::internals::chain::{Accepted, BlockRef, Settings, Source};
+use ting::internals::chain::{Accepted, Settings, Source};
 use ting::internals::config::GENESIS_FILE;
 use ting::internals::disk::Mode;
 use ting::internals::error::{Result, StorageError};
 use ting::internals::execute::dev_genesis;
 use ting::internals::protocol::{BlockId, Genesis};
 use ting::internals::repair::{self, Backup};
-use ting::internals::store::{Append, PART_BYTES, Reason, Table};
+use ting::internals::store::{Append, PART_BYTES, Reason};
 use ting::programs::kv::Op;
 
 use crate::forge::{Flaw, Forge, put};
@@ -137,9 +137,7 @@ impl Workload<'_> {
         marks: &[BlockId],
     ) -> Result<()> {
         self.promise(|promises| promises.next_marks = Some(marks.iter().copied().collect()));
-        let block = BlockRef::Id(block);
-        if invalid { rig.chain.invalidate(block) } else { rig.chain.reconsider(block) }?
-            .map_err(|refusal| StorageError::Refused(refusal.to_string()))?;
+        rig.mark(block, invalid)?.map_err(|refusal| StorageError::Refused(refusal.to_string()))?;
         self.promise(|promises| promises.marks = promises.next_marks.take().unwrap());
         rig.rest()
     }
@@ -277,7 +275,7 @@ fn reading(work: &mut Workload<'_>) -> Result<()> {
     let blocks = work.extend(&mut rig, block, 1, 1)?;
     work.from = work.disk.machine().operations;
     let view = rig.chain.reader().view()?;
-    Table::ALL.into_iter().try_for_each(|table| view.size(table).map(drop))?;
+    view.table_sizes()?;
     drop(view);
     work.extend(&mut rig, blocks[0], 1, 1)?;
     rig.close().map(drop)

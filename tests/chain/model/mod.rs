@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use naive::{Model, descends};
-use ting::internals::chain::{Accepted, BlockRef, Opening, Refusal, Retention, Settings, Source};
+use ting::internals::chain::{Accepted, BlockRef, Opening, Refusal, Settings, Source, UndoKept};
 use ting::internals::execute::dev_genesis;
 use ting::internals::protocol::{BlockId, Genesis, Limits, Transaction, Work};
 use ting::internals::store::{Reason, Status, Table};
@@ -69,6 +69,7 @@ fn random_settings(rng: &mut Rng) -> Settings {
     let mut settings = rig::window(rng.choice([0, 1, 3, 8, 8, 30]).unwrap());
     settings.store.cache_bytes = rng.choice([32 << 10, 1 << 20, 16 << 20]).unwrap();
     settings.segment_bytes = rng.choice([16 << 10, 1 << 20]).unwrap();
+    settings.store.helper_changes = rng.choice([1, 1, 64]).unwrap();
     settings
 }
 
@@ -231,7 +232,7 @@ impl Run {
                     !has(&block) && !below(&|made| self.model.marks.contains(&made.key.id))
                 }
                 Accepted::Held => source == Source::Pushed && !has(&block),
-                Accepted::Known => has(&block) || self.rig.chain.is_appending(),
+                Accepted::Known => has(&block) || self.rig.is_appending(),
                 Accepted::Refused(Refusal::UnknownParent(_)) => !has(&parent),
                 Accepted::Refused(Refusal::Marked) => {
                     below(&|made| self.model.marks.contains(&made.key.id))
@@ -250,7 +251,7 @@ impl Run {
                 _ => self.unsent.push(block),
             }
         }
-        while !self.rig.chain.is_committed(self.rig.chain.ticket()) {
+        while !self.rig.is_committed() {
             self.turn();
         }
         self.end_move();
@@ -335,7 +336,7 @@ impl Run {
     }
 
     fn restart(&mut self) {
-        while self.rig.chain.is_appending() {
+        while self.rig.is_appending() {
             self.turn();
         }
         let (power_fails, moving) = (self.rng.u8(..3) == 0, self.is_moving());
@@ -361,14 +362,14 @@ impl Run {
         if power_fails {
             // The commits that were lost took the tip with them, and any forgetting that they did.
             self.model.tip =
-                view.metadata.moving_from.map_or(view.metadata.tip, |origin| origin.block).id;
+                view.metadata.current_move.map_or(view.metadata.tip, |origin| origin.from).id;
             let mut stored: Vec<_> = self
                 .forge
                 .blocks
                 .values()
                 .filter(|made| view.find(&made.key.id).unwrap().is_some())
                 .collect();
-            stored.sort_by_key(|made| view.frame(&made.key).unwrap().location());
+            stored.sort_by_key(|made| view.location(&made.key).unwrap());
             let stored: Vec<_> = stored.into_iter().map(|made| made.key.id).collect();
             assert!(
                 self.model.stored.iter().all(|block| stored.contains(block)),
@@ -397,7 +398,7 @@ impl Run {
             unsettled >= held.min(tip.key.height)
                 && (unsettled < held + 64 || chain.best_header != tip.key)
         );
-        if let Retention::Window(window @ 1..) = self.settings.undo {
+        if let UndoKept::Window(window @ 1..) = self.settings.undo {
             assert!(view.metadata.undo_pruned >= tip.key.height.saturating_sub(window));
         }
         let mut failed = false;

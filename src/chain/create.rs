@@ -1,0 +1,66 @@
+//! A new chain: the genesis frame, and then the database that refers to it.
+
+use std::sync::Arc;
+
+use super::marks::{MARKS_FILE, write_marks};
+use super::settings::Setup;
+use crate::config::GENESIS_FILE;
+use crate::disk::Mode;
+use crate::error::{Result, StorageError};
+use crate::execute::Effects;
+use crate::protocol::{Block, encode};
+use crate::store::{
+    Append, BLOCKS_DIR, BlockWriter, GENESIS_FRAME, Marks, SegmentHeader, SyncedFrame,
+    segment_name, segment_numbers,
+};
+
+/// Creates the block files and the database, unless the database is there. It comes last, so
+/// creation starts over for as long as the block files hold no more than genesis.
+pub fn create(setup: &Setup) -> Result<()> {
+    let (dir, chain_id) = (&setup.dir, setup.network.chain_id);
+    let segments = segment_numbers(dir)?;
+    let mut past_genesis = segments.iter().any(|&number| number > 0);
+    if segments.contains(&0) {
+        // Before the database is opened, which writes to it.
+        let first = dir.open(segment_name(0), Mode::Read)?;
+        SegmentHeader::check(&first, &chain_id)?;
+        past_genesis |= first.length()? > GENESIS_FRAME.end().offset;
+    }
+    let file = &setup.settings.store.file;
+    // An empty file is how a mount or a link is made ready for a database.
+    if dir.length(file)? > 0 {
+        return Ok(());
+    }
+    if past_genesis {
+        let problem = if dir.exists(file)? { "empty" } else { "missing" };
+        return Err(StorageError::Damaged(format!("{} is {problem}", dir.path(file).display())));
+    }
+    let frame = create_first_segment(setup)?;
+    if !dir.exists(MARKS_FILE)? {
+        write_marks(dir, &Marks::default())?;
+    }
+    database(setup, frame)
+}
+
+/// Writes the genesis frame, in place of any first segment.
+pub fn create_first_segment(setup: &Setup) -> Result<SyncedFrame> {
+    let (dir, (genesis, _)) = (&setup.dir, genesis_block(setup)?);
+    dir.create_dir(BLOCKS_DIR)?;
+    let frame = Append { id: genesis.header.id(), bytes: Arc::new(encode(&genesis)) };
+    let writer =
+        BlockWriter::begin(dir.clone(), setup.network.chain_id, setup.settings.segment_bytes, 0)?;
+    Ok(writer.append(&[frame])?.1[0])
+}
+
+/// Creates a database beside block files that have the genesis block in `frame`.
+pub(super) fn database(setup: &Setup, frame: SyncedFrame) -> Result<()> {
+    let (genesis, effects) = genesis_block(setup)?;
+    setup.database().create(frame, genesis.header, setup.network.genesis.limits, effects)
+}
+
+fn genesis_block(setup: &Setup) -> Result<(Block, Effects)> {
+    let refused = |error| {
+        StorageError::Refused(format!("{}: {error}", setup.dir.path(GENESIS_FILE).display()))
+    };
+    setup.network.genesis_block(&setup.vm)?.map_err(refused)
+}
