@@ -59,7 +59,8 @@ impl PeersFile {
 
 impl Peers {
     pub fn open(Setup { dir, clock, .. }: &Setup, config: &Config) -> Result<Self> {
-        let file: PeersFile = config::read_or_set_aside(dir, PEERS_FILE)?;
+        let read = config::read(dir, PEERS_FILE);
+        let file: PeersFile = config::or_set_aside(dir, PEERS_FILE, read)?.unwrap_or_default();
         let in_config: BTreeSet<_> = config.peers.iter().cloned().collect();
         for address in in_config.intersection(&file.removed) {
             log::info!("peer {address} is in config.json, but removed until `ting peers add`");

@@ -31,14 +31,15 @@ pub fn read<T: DeserializeOwned>(
     parse(&bytes).map(Some).map_err(|cause| FileError::Malformed { path: dir.path(name), cause })
 }
 
-/// The object in a file that the node writes itself, and can do without. One that does not parse
-/// is set aside.
-pub fn read_or_set_aside<T: DeserializeOwned + Default>(
+/// What was `read` from a file that the node writes itself, and can do without. A file that did
+/// not parse is set aside, and counts as empty.
+pub fn or_set_aside<T: Default>(
     dir: &Dir,
     name: &str,
+    read: Result<T, FileError>,
 ) -> Result<T, StorageError> {
-    match read(dir, name) {
-        Ok(value) => Ok(value.unwrap_or_default()),
+    match read {
+        Ok(value) => Ok(value),
         Err(FileError::Storage(error)) => Err(error),
         Err(malformed) => set_aside(dir, name, &malformed).map(|()| T::default()),
     }

@@ -5,8 +5,7 @@ mod keys;
 mod settings;
 
 pub use json::{
-    CORRUPT, FileError, MAX_FILE_BYTES, compression, parse, pretty, read, read_or_set_aside,
-    set_aside,
+    CORRUPT, FileError, MAX_FILE_BYTES, compression, or_set_aside, parse, pretty, read, set_aside,
 };
 pub use keys::{key_file, list_keys, load_key, read_key, reward_warning};
 pub use settings::{Config, PeerAddress};

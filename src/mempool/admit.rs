@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::check::{find_occurrence, find_success};
+use super::check::{find_success, is_on_chain};
 use super::debit::Debit;
 use super::pool::{Entry, MAX_PER_SENDER};
 use super::rejection::{NotTaken, Rejection, Verdict, verdict};
@@ -63,8 +63,8 @@ impl Budget {
 
     fn has_any(&mut self, now: Duration) -> bool {
         let earned = now.saturating_sub(self.refilled_at).as_secs_f64() * COMPUTE_PER_SECOND as f64;
-        (self.compute, self.refilled_at) =
-            (SAVED_COMPUTE.min(self.compute.saturating_add(earned as i64)), now);
+        self.compute = SAVED_COMPUTE.min(self.compute.saturating_add(earned as i64));
+        self.refilled_at = now;
         self.compute > 0
     }
 
@@ -130,9 +130,7 @@ impl Mempool {
         self.check_size(view, &entry.transaction)?;
         self.check_fee(0, entry.weight)?;
         // A client that posts it again means it. A peer only passes on what it heard.
-        if sender == Sender::Peer
-            && find_occurrence(view, entry.id, 0..=u64::MAX, |_| Ok(true))?.is_some()
-        {
+        if sender == Sender::Peer && is_on_chain(view, entry.id)? {
             return Err(Rejection::OnChain.into());
         }
         let entry = match entry.transaction.action {
@@ -153,16 +151,14 @@ impl Mempool {
     ) -> Result<Arrived, NotTaken> {
         let at_tip = self.account(view, &debit.sender)?;
         if debit.nonce < at_tip.nonce {
-            let mined = if sender == Sender::Client {
-                find_success(view, entry.id, BLOCKS_SEARCHED)??
-            } else {
-                None
-            };
-            self.budget.spend(mined.map_or(0, |_| coin::COMPUTE_LIMIT));
-            let spent = Rejection::SpentNonce { nonce: debit.nonce, next: at_tip.nonce };
-            return Ok(mined
-                .map(|place| Arrived::AlreadyMined { height: place.block.height })
-                .ok_or(spent)?);
+            if sender == Sender::Client
+                && let Some(place) = find_success(view, entry.id, BLOCKS_SEARCHED)??
+            {
+                self.budget.spend(coin::COMPUTE_LIMIT);
+                return Ok(Arrived::AlreadyMined { height: place.block.height });
+            }
+            self.budget.spend(coin::RESERVE);
+            return Err(Rejection::SpentNonce { nonce: debit.nonce, next: at_tip.nonce }.into());
         }
         self.check_fee(debit.fee, entry.weight)?;
         // A client that posts it again means it.
@@ -185,7 +181,7 @@ impl Mempool {
     /// The key's later transactions have won their places with their fees, and must stay good for them.
     fn check_later_stay_covered(&self, debit: &Debit, at_tip: Account) -> Result<(), Rejection> {
         let pool = self.pool.read();
-        let Some(old) = pool.rival(debit).and_then(|rival| rival.debit) else { return Ok(()) };
+        let Some(old) = pool.rival(debit).and_then(|(_, rival)| rival.debit) else { return Ok(()) };
         debit.check_in_place_of(&old, pool.account_after(&debit.sender, at_tip, u64::MAX).balance)
     }
 
@@ -196,13 +192,14 @@ impl Mempool {
 
     /// A transaction replaces one in the pool only for a higher fee.
     pub(super) fn check_bid(&self, debit: &Debit) -> Result<(), Rejection> {
-        let rival_fee = self.pool.read().rival(debit).map(Entry::fee);
-        rival_fee
-            .filter(|fee| *fee >= debit.fee)
-            .map_or(Ok(()), |fee| Err(Rejection::Underbid(fee)))
+        match self.pool.read().rival(debit) {
+            Some((_, rival)) if rival.fee() >= debit.fee => Err(Rejection::Underbid(rival.fee())),
+            _ => Ok(()),
+        }
     }
 
     fn insert(&self, entry: Entry) -> Result<Arrived, NotTaken> {
-        Ok(self.pool.write().insert(entry).then_some(Arrived::Accepted).ok_or(Rejection::Full)?)
+        self.pool.write().insert(entry)?;
+        Ok(Arrived::Accepted)
     }
 }

@@ -26,25 +26,21 @@ pub(super) struct NextBlock {
     empty: Usage,
 }
 
-/// The tip's state, but for one record.
+/// The tip's state, but for one record, which is given with its value.
 struct Assuming<'a>(&'a View, Option<(RecordKey, Vec<u8>)>);
-
-impl Assuming<'_> {
-    fn value(&self, key: &RecordKey) -> Option<&[u8]> {
-        self.1.as_ref().filter(|(assumed, _)| assumed == key).map(|(_, value)| &value[..])
-    }
-}
 
 impl State for Assuming<'_> {
     fn length(&self, key: &RecordKey) -> Result<Option<u64>> {
-        self.value(key)
-            .map_or_else(|| State::length(self.0, key), |value| Ok(Some(value.len() as u64)))
+        match &self.1 {
+            Some((assumed, value)) if assumed == key => Ok(Some(value.len() as u64)),
+            _ => State::length(self.0, key),
+        }
     }
 
     fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
-        match self.value(key) {
-            Some(value) => Ok(Some(Slice::of(value, range))),
-            None => State::read(self.0, key, range),
+        match &self.1 {
+            Some((assumed, value)) if assumed == key => Ok(Some(Slice::of(value, range))),
+            _ => State::read(self.0, key, range),
         }
     }
 }
@@ -72,6 +68,10 @@ pub(super) fn find_occurrence(
     Ok(found)
 }
 
+pub(super) fn is_on_chain(view: &View, id: TxId) -> Result<bool> {
+    Ok(find_occurrence(view, id, 0..=u64::MAX, |_| Ok(true))?.is_some())
+}
+
 /// Where a signed transaction spent its nonce, if it has. A miner can include it as a trap any
 /// number of times, so this gives up after `most_blocks`.
 pub(super) fn find_success(view: &View, id: TxId, most_blocks: usize) -> Verdict<Option<Place>> {
@@ -94,12 +94,8 @@ impl Mempool {
         }
         let limits = view.child_limits(&self.setup.network.genesis, &parent)?;
         let data = EMPTY_BLOCK_BYTES + self.producer_data().len() as u64;
-        let mut next = NextBlock {
-            parent,
-            height: parent.height + 1,
-            limits,
-            empty: Usage { data, ..Usage::default() },
-        };
+        let empty = Usage { data, ..Usage::default() };
+        let mut next = NextBlock { parent, height: parent.height + 1, limits, empty };
         if let Some(claim) = self.claim()
             && let Ok(outcome) = self.run(view, &next, &claim, None, u64::MAX)?
         {
@@ -134,10 +130,9 @@ impl Mempool {
         most_compute: u64,
     ) -> Result<Result<Outcome, Capacity>> {
         // Whoever mines a signed transaction takes its fee, which has a cost of its own.
-        let producer_data = if sender.is_some() {
-            self.reward_to.unwrap_or_default().into()
-        } else {
-            self.producer_data()
+        let producer_data = match sender {
+            Some(_) => self.reward_to.unwrap_or_default().into(),
+            None => self.producer_data(),
         };
         let context = BlockContext {
             chain_id: self.setup.network.chain_id,
@@ -148,16 +143,11 @@ impl Mempool {
         };
         let record = |(coin, (key, account))| (Account::record_key(&coin, &key), encode(&account));
         let state = Assuming(view, self.coin.zip(sender).map(record));
-        Ok(
-            match Run::new(&self.setup.vm, &state, context).apply_within(
-                transaction,
-                most_compute,
-                u64::MAX,
-            )? {
-                Applied::Done(outcome) => Ok(outcome),
-                Applied::BlockFull(capacity) => Err(capacity),
-            },
-        )
+        let mut run = Run::new(&self.setup.vm, &state, context);
+        Ok(match run.apply_within(transaction, most_compute, u64::MAX)? {
+            Applied::Done(outcome) => Ok(outcome),
+            Applied::BlockFull(capacity) => Err(capacity),
+        })
     }
 
     /// What can be told without running a transaction.
@@ -187,24 +177,15 @@ impl Mempool {
         signed: Option<(Debit, Account)>,
     ) -> Result<Entry, NotTaken> {
         self.check_size(view, &entry.transaction)?;
-        if let Some((debit, account)) =
-            signed.filter(|(debit, account)| debit.after(*account).is_none())
-        {
-            return Err(match debit.nonce == account.nonce {
-                true => Rejection::LowBalance { balance: account.balance, needed: debit.needs() },
-                false => Rejection::NonceGap { nonce: debit.nonce, next: account.nonce },
-            }
-            .into());
+        if let Some((debit, account)) = signed {
+            debit.check_against(account)?;
         }
         let next = self.next_block(view)?;
         // Where blocks are huge, a call that pays nothing is not worth running to its end twice.
-        let is_free_call =
-            signed.is_none() && matches!(entry.transaction.action, Action::Call { .. });
-        let most_compute = next.limits.compute.min(if is_free_call {
-            Limits::PRODUCTION.compute
-        } else {
-            u64::MAX
-        });
+        let most_compute = match (signed, &entry.transaction.action) {
+            (None, Action::Call { .. }) => next.limits.compute.min(Limits::PRODUCTION.compute),
+            _ => next.limits.compute,
+        };
         let sender = signed.map(|(debit, account)| (debit.sender, account));
         let ran = self.run(view, &next, &entry.transaction, sender, most_compute)?;
         if entry.serial.is_none() {
@@ -220,10 +201,8 @@ impl Mempool {
         }
         if receipt.status != 0 && (signed.is_some() || receipt.status == Trap::ModuleRefused as u8)
         {
-            return Err(Rejection::Traps(
-                trap.unwrap_or_else(|| status_name(receipt.status).into()),
-            )
-            .into());
+            let cause = trap.unwrap_or_else(|| status_name(receipt.status).into());
+            return Err(Rejection::Traps(cause).into());
         }
         let mut entry = entry.using(usage, &next.limits);
         entry.debit = signed.map(|(debit, _)| debit);
@@ -232,13 +211,12 @@ impl Mempool {
 
     /// A wrong signature explains whatever else seemed wrong with a signed transaction.
     pub(super) fn blame_signature(&self, transaction: &Transaction, cause: NotTaken) -> NotTaken {
-        let is_forged = || {
-            self.coin.is_some_and(|coin| {
-                !coin::is_signed(self.setup.network.chain_id, coin, transaction)
-            })
-        };
+        let chain_id = self.setup.network.chain_id;
+        let is_forged = |coin| !coin::is_signed(chain_id, coin, transaction);
         match cause {
-            NotTaken::Rejected(_) if is_forged() => Rejection::BadSignature.into(),
+            NotTaken::Rejected(_) if self.coin.is_some_and(is_forged) => {
+                Rejection::BadSignature.into()
+            }
             cause => cause,
         }
     }

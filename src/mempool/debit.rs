@@ -25,25 +25,35 @@ impl Debit {
     }
 
     /// The balance that the sender must have.
-    pub fn needs(&self) -> u128 {
+    fn needs(&self) -> u128 {
         u128::from(self.fee) + u128::from(self.transfer.map_or(0, |(_, amount)| amount))
     }
 
-    /// Fails unless what is `left` after all of the key's transactions covers what this one adds.
-    pub fn check_in_place_of(&self, old: &Self, left: u64) -> Result<(), Rejection> {
-        let spent = |debit: &Self| debit.needs() - u128::from(debit.comes_back());
-        match spent(self).saturating_sub(spent(old)) {
-            needed if needed > u128::from(left) => {
-                Err(Rejection::LowBalance { balance: left, needed })
-            }
-            _ => Ok(()),
+    /// Fails unless this is the account's next transaction, and the account can pay for it.
+    pub fn check_against(&self, account: Account) -> Result<(), Rejection> {
+        if self.after(account).is_some() {
+            Ok(())
+        } else if self.nonce == account.nonce {
+            Err(Rejection::LowBalance { balance: account.balance, needed: self.needs() })
+        } else {
+            Err(Rejection::NonceGap { nonce: self.nonce, next: account.nonce })
         }
     }
 
+    /// Fails if this costs more than `old` by more than `left`, which is the key's balance after
+    /// all of its waiting transactions.
+    pub fn check_in_place_of(&self, old: &Self, left: u64) -> Result<(), Rejection> {
+        let spent = |debit: &Self| debit.needs() - u128::from(debit.comes_back());
+        let needed = spent(self).saturating_sub(spent(old));
+        if needed > u128::from(left) {
+            return Err(Rejection::LowBalance { balance: left, needed });
+        }
+        Ok(())
+    }
+
+    /// The amount of a transfer to the sender's own key.
     fn comes_back(&self) -> u64 {
-        self.transfer
-            .filter(|(recipient, _)| *recipient == self.sender)
-            .map_or(0, |(_, amount)| amount)
+        self.transfer.filter(|(to, _)| *to == self.sender).map_or(0, |(_, amount)| amount)
     }
 
     /// It does nothing but use up its nonce, as a cancellation does.

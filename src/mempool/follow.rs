@@ -8,10 +8,9 @@ use super::admit::Sender;
 use super::check::find_occurrence;
 use super::debit::Debit;
 use super::deferred::{Item, Mined, NonceUse};
-use super::pool::Rank;
 use crate::error::{Result, StorageError};
 use crate::programs::coin::{self, PublicKey};
-use crate::protocol::{CheckedBlock, Transaction, TxId, encoded_len};
+use crate::protocol::{CheckedBlock, Receipt, Transaction, TxId, encoded_len};
 use crate::store::{BlockKey, View};
 
 /// How many blocks are read from one view, and how deep strangers' transactions are taken back from.
@@ -34,19 +33,16 @@ impl Mempool {
             let tip = view.metadata.tip;
             self.step_back(&view, &mut returning)?;
             for height in self.tip.height + 1..=tip.height.min(self.tip.height + BLOCKS_AT_A_TIME) {
-                if self.pool.read().is_empty()
-                    && self.deferred.unmined().next().is_none()
-                    && returning.is_empty()
-                {
+                if returning.is_empty() && self.has_nothing_waiting() {
                     self.tip = tip;
                     break;
                 }
-                self.step_forward(
-                    &view,
-                    view.canonical_at(height)?,
-                    &mut returning,
-                    &mut spenders,
-                )?;
+                let block = view.canonical_at(height)?;
+                match readable(&view, &block)? {
+                    Some(body) => self.take_out_mined(block, &body, &mut returning, &mut spenders),
+                    None => self.take_out_indexed(&view, block)?,
+                }
+                self.tip = block;
             }
             if self.tip == tip {
                 break;
@@ -66,6 +62,10 @@ impl Mempool {
         Ok(view)
     }
 
+    fn has_nothing_waiting(&self) -> bool {
+        self.pool.read().is_empty() && self.deferred.unmined().next().is_none()
+    }
+
     /// Drops the transactions that these keys, or any, can no longer pay for. Their fees would
     /// otherwise keep them a place in the pool.
     fn drop_uncovered(&self, view: &View, senders: Option<BTreeSet<PublicKey>>) -> Result<()> {
@@ -83,21 +83,22 @@ impl Mempool {
         let claim = self.coin.map(coin::claim_reward);
         let (mut room, mut depth) = (self.pool.read().largest_transaction_bytes(), 0);
         while !view.is_canonical(&self.tip)? {
-            let Some(row) = view.stored(&self.tip)? else { return self.find_a_foothold(view) };
+            let Some(row) = view.stored(&self.tip)? else { return self.guess_fork(view) };
             let has_own = self.deferred.mined_from(self.tip.height).next().is_some();
             let takes_others = depth < BLOCKS_AT_A_TIME && room > 0;
             let block = if has_own || takes_others { readable(view, &self.tip)? } else { None };
             let own = self.take_back_from(self.tip.height, block.as_ref());
             if let Some(block) = block.filter(|_| takes_others) {
-                let all = (0..).zip(block.transaction_ids().iter().zip(&block.transactions));
                 let others =
-                    all.zip(&block.receipts).filter(|((position, (_, other)), receipt)| {
-                        // Its sender has seen it fail, and may have paid another way.
+                    (0..).zip(receipted(&block)).filter_map(|(position, (id, other, receipt))| {
+                        // The sender of one that trapped has seen it fail, and may have paid another way.
                         let is_unpaid =
                             receipt.status != 0 && Debit::of(self.coin, other).is_some();
-                        !own.contains(position) && Some(*other) != claim.as_ref() && !is_unpaid
+                        let is_claim = Some(other) == claim.as_ref();
+                        (!own.contains(&position) && !is_claim && !is_unpaid)
+                            .then(|| (id, other.clone()))
                     });
-                returning.splice(..0, others.map(|((_, (id, other)), _)| (*id, other.clone())));
+                returning.splice(..0, others);
                 room = room.saturating_sub(encoded_len(&block.transactions));
             }
             (self.tip, depth) = (BlockKey::parent_of(&row.header), depth + 1);
@@ -123,13 +124,9 @@ impl Mempool {
 
     /// The block followed last is gone, as after `ting reindex --discard`, so the fork is unknown.
     /// This goes well back, but not below a transaction of the operator's that is still mined.
-    fn find_a_foothold(&mut self, view: &View) -> Result<()> {
+    fn guess_fork(&mut self, view: &View) -> Result<()> {
         let (mut top, mut floor) = (self.tip.height.min(view.metadata.tip.height), 0);
-        loop {
-            let Some(block) = self.deferred.mined_from(0).next_back().map(|(_, mined)| mined.block)
-            else {
-                break;
-            };
+        while let Some(block) = self.deferred.last_block() {
             if view.is_canonical(&block)? {
                 floor = block.height;
                 break;
@@ -141,49 +138,44 @@ impl Mempool {
         Ok(())
     }
 
-    fn step_forward(
+    /// Takes what a connected block has mined out of all that waits. `spenders` gains the keys that
+    /// paid in it and still have transactions in the pool.
+    fn take_out_mined(
         &mut self,
-        view: &View,
         key: BlockKey,
+        block: &CheckedBlock,
         returning: &mut Returning,
         spenders: &mut BTreeSet<PublicKey>,
-    ) -> Result<()> {
-        if let Some(block) = readable(view, &key)? {
-            let transactions = block.transaction_ids().iter().zip(&block.transactions);
-            for (position, ((&id, transaction), receipt)) in
-                (0..).zip(transactions.zip(&block.receipts))
-            {
-                let debit = Debit::of(self.coin, transaction);
-                // A signed transaction that trapped has spent no nonce, and may yet be mined.
-                let spent = debit.filter(|_| receipt.status == 0);
-                let mined = Mined { id, block: key, position, cancelled: false };
-                let is_own = spent
-                    .is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
-                    || self.occurs(mined, spent == debit);
-                let mut pool = self.pool.write();
-                if let Some(debit) = spent {
-                    pool.remove_spent(&debit);
-                    spenders.extend(pool.of_sender(&debit.sender, 0).next().map(|_| debit.sender));
-                }
-                if !is_own {
-                    pool.remove_strangers(&id);
-                }
+    ) {
+        for (position, (id, transaction, receipt)) in (0..).zip(receipted(block)) {
+            let debit = Debit::of(self.coin, transaction);
+            // A signed transaction that trapped has spent no nonce, and may yet be mined.
+            let spent = debit.filter(|_| receipt.status == 0);
+            let mined = Mined { id, block: key, position, cancelled: false };
+            let is_own = spent.is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
+                || self.occurs(mined, spent == debit);
+            let mut pool = self.pool.write();
+            if let Some(debit) = spent {
+                pool.remove_spent(&debit);
+                spenders.extend(pool.of_sender(&debit.sender, 0).next().map(|_| debit.sender));
             }
-            let mined: BTreeSet<_> = block.transaction_ids().iter().collect();
-            returning.retain(|(id, _)| !mined.contains(id));
-        } else {
-            // The index still tells what the block has. `offer` finds the nonces that are spent.
-            for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
-                find_occurrence(view, id, key.height..=key.height, |place| {
-                    self.occurs(
-                        Mined { id, block: key, position: place.position, cancelled: false },
-                        false,
-                    );
-                    Ok(false)
-                })?;
+            if !is_own {
+                pool.remove_strangers(&id);
             }
         }
-        self.tip = key;
+        let mined: BTreeSet<_> = block.transaction_ids().iter().collect();
+        returning.retain(|(id, _)| !mined.contains(id));
+    }
+
+    /// For a block whose frame is damaged. The transaction index still tells which of the
+    /// operator's it has, and `offer` later finds the nonces that it spent.
+    fn take_out_indexed(&mut self, view: &View, block: BlockKey) -> Result<()> {
+        for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
+            find_occurrence(view, id, block.height..=block.height, |place| {
+                self.occurs(Mined { id, block, position: place.position, cancelled: false }, false);
+                Ok(false)
+            })?;
+        }
         Ok(())
     }
 
@@ -192,7 +184,7 @@ impl Mempool {
     fn nonce_is_spent(&mut self, debit: &Debit, transaction: &Transaction, mined: Mined) -> bool {
         let is_alike = |item: &&Item| item.has_purpose_of(self.coin, transaction);
         let rivals = || self.deferred.of_sender(&debit.sender, debit.nonce..=debit.nonce);
-        let exact = rivals().find(|item| item.id == mined.id || item.replaced.contains(&mined.id));
+        let exact = rivals().find(|item| item.ids().any(|id| id == mined.id));
         // One that has failed gave up its nonce, and what took that is another payment.
         let same = exact.or_else(|| rivals().filter(|item| item.failure.is_none()).find(is_alike));
         // The node that a backup was taken of may since have signed one again.
@@ -202,17 +194,15 @@ impl Mempool {
             .map(|item| (item.serial, item.id))
             .filter(|(serial, _)| same.is_none_or(|(same, _)| same != *serial))
             .collect();
+        let (spender, height) = (mined.id, mined.block.height);
         for (serial, id) in others {
-            self.fail(
-                serial,
-                match id == mined.id {
-                    true => "it was sent twice with one nonce, and only the first is paid".into(),
-                    false => format!(
-                        "its nonce was spent by transaction {}, at height {}",
-                        mined.id, mined.block.height
-                    ),
-                },
-            );
+            let reason = match id == spender {
+                true => "it was sent twice with one nonce, and only the first is paid".into(),
+                false => {
+                    format!("its nonce was spent by transaction {spender}, at height {height}")
+                }
+            };
+            self.fail(serial, reason);
         }
         same.map(|(serial, cancelled)| self.settle(serial, Mined { cancelled, ..mined })).is_some()
     }
@@ -238,16 +228,22 @@ impl Mempool {
     }
 
     pub(super) fn settle(&mut self, serial: u64, mined: Mined) {
-        self.pool.write().remove(&Rank::operators(serial));
+        self.withdraw(serial);
         self.deferred.update(serial, |item| {
             (item.mined, item.offered, item.obstacle) = (Some(mined), true, None)
         });
     }
 
     pub(super) fn fail(&mut self, serial: u64, reason: String) {
-        self.pool.write().remove(&Rank::operators(serial));
+        self.withdraw(serial);
         self.deferred.update(serial, |item| _ = item.failure.get_or_insert(reason));
     }
+}
+
+/// A block's transactions, each with its id and its receipt.
+fn receipted(block: &CheckedBlock) -> impl Iterator<Item = (TxId, &Transaction, &Receipt)> {
+    let all = block.transaction_ids().iter().zip(&block.transactions).zip(&block.receipts);
+    all.map(|((id, transaction), receipt)| (*id, transaction, receipt))
 }
 
 /// A block, unless its frame is damaged.

@@ -6,13 +6,13 @@ use super::Mempool;
 use super::check::find_success;
 use super::debit::Debit;
 use super::deferred::{Item, Mined, NonceUse, Obstacle};
-use super::pool::{Entry, Rank};
-use super::rejection::{NotTaken, Rejection, verdict};
+use super::pool::Entry;
+use super::rejection::{NotTaken, Rejection, impossible, verdict};
 use super::report::Stage;
 use crate::error::{Result, StorageError};
 use crate::programs::coin::{Account, PublicKey};
-use crate::protocol::Action;
-use crate::store::View;
+use crate::protocol::{Action, TxId};
+use crate::store::{Place, View};
 
 impl Mempool {
     /// Call it after the tip has moved, or an item has changed.
@@ -27,7 +27,7 @@ impl Mempool {
             let next = self.next_block(view)?;
             let offered = match item.nonce {
                 _ if !item.is_due(next.height, &next.limits) => {
-                    self.withdraw(&item);
+                    self.withdraw(item.serial);
                     Ok(())
                 }
                 // They run in the order sent, so none passes one that finds no room.
@@ -57,44 +57,41 @@ impl Mempool {
         let (mut account, mut in_the_way) = (at_tip, None);
         for (item, debit) in items {
             account = self.pool.read().account_after(sender, account, debit.nonce);
-            let holder = self
-                .deferred
-                .holder(sender, debit.nonce)
-                .filter(|holder| holder.serial != item.serial);
+            let holder = self.deferred.holder(sender, debit.nonce);
+            let rival = holder.filter(|holder| holder.serial != item.serial).map(|rival| rival.id);
+            let comes_first = rival.or(in_the_way.filter(|_| debit.nonce > account.nonce));
             if debit.nonce < at_tip.nonce {
                 self.find_spender(view, &item, &debit)?;
             } else if !item.is_due(next.height, &next.limits) {
-                self.withdraw(&item);
+                self.withdraw(item.serial);
                 self.deferred.set_obstacle(item.serial, None);
-            } else if let Some(first) = holder
-                .map(|holder| holder.id)
-                .or(in_the_way.filter(|_| debit.nonce > account.nonce))
-            {
-                self.withdraw(&item);
-                let behind = format!("transaction {first} of the same key comes first");
-                let is_stuck = self
-                    .deferred
-                    .find(first)
-                    .is_some_and(|first| self.stage(first).0 == Stage::Stuck);
-                let obstacle =
-                    if is_stuck { Obstacle::Stuck(behind) } else { Obstacle::Turn(behind) };
-                self.deferred.set_obstacle(item.serial, Some(obstacle));
+            } else if let Some(first) = comes_first {
+                self.withdraw(item.serial);
+                self.deferred.set_obstacle(item.serial, Some(self.behind(first)));
             } else {
                 let offered = self.put_in_pool(view, &item, Some((debit, account)));
                 self.note_outcome(view, item.serial, offered)?;
             }
-            let is_held_back = self
-                .deferred
-                .get(item.serial)
-                .is_some_and(|item| item.mined.is_none() && item.holds_nonce())
-                && !self.pool.read().has(&Rank::operators(item.serial));
+            let needs_its_turn = |item: &Item| item.mined.is_none() && item.holds_nonce();
+            let is_held_back = self.deferred.get(item.serial).is_some_and(needs_its_turn)
+                && !self.pool.read().has_serial(item.serial);
             in_the_way = in_the_way.or(is_held_back.then_some(item.id));
         }
         Ok(())
     }
 
-    pub(super) fn withdraw(&self, item: &Item) {
-        self.pool.write().remove(&Rank::operators(item.serial));
+    /// The obstacle of an item that has to wait for transaction `first`, and is stuck if that is.
+    fn behind(&self, first: TxId) -> Obstacle {
+        let reason = format!("transaction {first} of the same key comes first");
+        match self.deferred.find(first).map(|first| self.stage(first).0) {
+            Some(Stage::Stuck) => Obstacle::Stuck(reason),
+            _ => Obstacle::Turn(reason),
+        }
+    }
+
+    /// Takes an item out of the pool.
+    pub(super) fn withdraw(&self, serial: u64) {
+        self.pool.write().remove_serial(serial);
     }
 
     fn put_in_pool(
@@ -104,10 +101,10 @@ impl Mempool {
         signed: Option<(Debit, Account)>,
     ) -> Result<(), NotTaken> {
         let can_pay = signed.is_none_or(|(debit, account)| debit.after(account).is_some());
-        if can_pay && self.pool.read().has(&Rank::operators(item.serial)) {
+        if can_pay && self.pool.read().has_serial(item.serial) {
             return Ok(());
         }
-        self.withdraw(item);
+        self.withdraw(item.serial);
         let entry = self.entry_of(view, item, signed)?;
         if !item.offered || item.limits.is_some() {
             // From here on, only a transaction with its nonce can cancel it.
@@ -118,7 +115,7 @@ impl Mempool {
             // This one has come back from a peer, and must not be mined beside it.
             pool.remove_strangers(&item.id);
         }
-        Ok(pool.insert(entry).then_some(()).ok_or(Rejection::Full)?)
+        Ok(pool.insert(entry)?)
     }
 
     /// An item's entry, if it can be mined and the pool has room for it.
@@ -128,21 +125,20 @@ impl Mempool {
         item: &Item,
         signed: Option<(Debit, Account)>,
     ) -> Result<Entry, NotTaken> {
-        let is_gone =
-            || Rejection::Impossible("only a block had it, and that block is lost".into());
-        let entry =
-            Entry::new(item.id, item.transaction.clone().ok_or_else(is_gone)?, Some(item.serial));
+        let Some(transaction) = item.transaction.clone() else {
+            return Err(impossible("only a block had it, and that block is lost"));
+        };
+        let entry = Entry::new(item.id, transaction, Some(item.serial));
         self.check_size(view, &entry.transaction)?;
         if !self.pool.read().has_room_for(&entry.transaction) {
             return Err(Rejection::Full.into());
         }
         // A call may depend on those sent before it, so only a template can tell whether it fits.
-        match entry.transaction.action {
-            Action::Call { .. } if signed.is_none() && self.pool.read().has_operators() => {
-                Ok(entry)
-            }
-            _ => self.check(view, entry, signed),
+        let is_call = matches!(entry.transaction.action, Action::Call { .. });
+        if is_call && signed.is_none() && self.pool.read().has_operators() {
+            return Ok(entry);
         }
+        self.check(view, entry, signed)
     }
 
     /// Notes why an item is not in the pool, or that it is.
@@ -170,34 +166,28 @@ impl Mempool {
 
     /// Following the chain did not show what spent an item's nonce, so the index has to.
     fn find_spender(&mut self, view: &View, item: &Item, debit: &Debit) -> Result<()> {
-        for &id in item.replaced.iter().chain([&item.id]) {
-            match find_success(view, id, usize::MAX).map(|found| found.ok().flatten()) {
-                Ok(None) => {}
-                Ok(Some(place)) => {
-                    // It may be an earlier cancellation than the last.
-                    let block = view.block(&place.block)?;
-                    let mined = block.transactions.get(place.position as usize);
-                    let spent = mined.and_then(|mined| Debit::of(self.coin, mined));
-                    let cancelled = item.cancels && spent.is_some_and(|spent| spent.is_empty());
-                    self.settle(
-                        item.serial,
-                        Mined { id, block: place.block, position: place.position, cancelled },
-                    );
-                    return Ok(());
-                }
+        for id in item.ids() {
+            let Place { block, position, .. } = match find_success(view, id, usize::MAX) {
+                Ok(Ok(Some(place))) => place,
+                Ok(_) => continue,
                 Err(unreadable @ StorageError::Unreadable { .. }) => {
-                    self.withdraw(item);
+                    self.withdraw(item.serial);
                     let unknown = format!("it may have been mined, but {unreadable}");
                     self.deferred.set_obstacle(item.serial, Some(Obstacle::Turn(unknown)));
                     return Ok(());
                 }
                 Err(error) => return Err(error),
-            }
+            };
+            // Only the block tells whether this id was a cancellation: the item keeps just the last.
+            let body = view.block(&block)?;
+            let mined = body.transactions.get(position as usize);
+            let spent = mined.and_then(|mined| Debit::of(self.coin, mined));
+            let cancelled = item.cancels && spent.is_some_and(|spent| spent.is_empty());
+            self.settle(item.serial, Mined { id, block, position, cancelled });
+            return Ok(());
         }
-        self.fail(
-            item.serial,
-            format!("its nonce, {}, was spent by another transaction", debit.nonce),
-        );
+        let reason = format!("its nonce, {}, was spent by another transaction", debit.nonce);
+        self.fail(item.serial, reason);
         Ok(())
     }
 }

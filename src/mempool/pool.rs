@@ -7,6 +7,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::debit::Debit;
+use super::rejection::Rejection;
 use super::weight::{TRANSFER_WEIGHT, least_fee, rate, weight};
 use crate::programs::coin::{Account, Coins, PublicKey};
 use crate::protocol::{Hash, Limits, Transaction, TxId, Usage, encoded_len};
@@ -17,12 +18,16 @@ pub(super) const MAX_PER_SENDER: usize = 64;
 /// What an entry takes in the pool's own tables.
 const ENTRY_BYTES: u64 = 512;
 
+/// The serial number in the rank of every transaction that is not the operator's.
+const STRANGER: u64 = u64::MAX;
+
 /// Lower is better: the operator's in the order sent, then the others by what they pay for their
 /// weight, and by arrival.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, BorshSerialize, BorshDeserialize,
 )]
 pub(super) struct Rank {
+    /// `STRANGER` unless the transaction is the operator's.
     serial: u64,
     /// Counted down from the greatest.
     rate: u128,
@@ -30,12 +35,12 @@ pub(super) struct Rank {
 }
 
 impl Rank {
-    pub fn operators(serial: u64) -> Self {
+    fn operators(serial: u64) -> Self {
         Self { serial, ..Self::default() }
     }
 
     fn strangers(fee: u64, weight: u64, arrival: u64) -> Self {
-        Self { serial: u64::MAX, rate: !rate(fee, weight), arrival }
+        Self { serial: STRANGER, rate: !rate(fee, weight), arrival }
     }
 }
 
@@ -66,6 +71,19 @@ impl Entry {
 
     pub fn fee(&self) -> u64 {
         self.debit.map_or(0, |debit| debit.fee)
+    }
+
+    pub fn sender(&self) -> Option<PublicKey> {
+        self.debit.map(|debit| debit.sender)
+    }
+
+    /// Whether it may be mined with this status. A signed transaction that traps pays no fee.
+    pub fn may_end_with(&self, status: u8) -> bool {
+        status == 0 || self.debit.is_none()
+    }
+
+    fn rank(&self, arrival: u64) -> Rank {
+        self.serial.map_or(Rank::strangers(self.fee(), self.weight, arrival), Rank::operators)
     }
 
     fn bytes(&self) -> u64 {
@@ -121,7 +139,7 @@ impl Pool {
     }
 
     pub fn get(&self, id: &TxId) -> Option<Arc<Transaction>> {
-        self.entries.get(&self.ranks_of(id).next()?).map(|entry| entry.transaction.clone())
+        self.entry(id).map(|entry| entry.transaction.clone())
     }
 
     /// The operator's transactions, in the order that they were sent.
@@ -149,7 +167,7 @@ impl Pool {
         let mut rest = self.entries.range(page.cursor::<Rank>()?.unwrap_or_default()..);
         let waiting = |(_, entry): (_, &Entry)| Waiting {
             id: entry.id,
-            sender: entry.debit.map(|debit| Hash(debit.sender)),
+            sender: entry.sender().map(Hash),
             nonce: entry.debit.map(|debit| debit.nonce),
             fee: Coins(entry.fee()),
             least_fee: Coins(least_fee(min_fee, entry.weight)),
@@ -169,16 +187,15 @@ impl Pool {
         account
     }
 
-    /// Best first, so the operator's before a stranger's.
-    fn ranks_of(&self, id: &TxId) -> impl Iterator<Item = Rank> + use<'_> {
-        let id = *id;
-        self.by_id
-            .range((id, Rank::default())..)
-            .map_while(move |(found, rank)| (*found == id).then_some(*rank))
+    /// The best entry with this id, so the operator's rather than a stranger's.
+    pub(super) fn entry(&self, id: &TxId) -> Option<&Entry> {
+        self.entries.get(&self.first_rank(id, Rank::default())?)
     }
 
-    pub(super) fn weight_of(&self, id: &TxId) -> Option<u64> {
-        self.entries.get(&self.ranks_of(id).next()?).map(|entry| entry.weight)
+    /// The best rank with this id, from `from` on.
+    fn first_rank(&self, id: &TxId, from: Rank) -> Option<Rank> {
+        let (found, rank) = self.by_id.range((*id, from)..).next()?;
+        (found == id).then_some(*rank)
     }
 
     pub(super) fn senders(&self) -> BTreeSet<PublicKey> {
@@ -189,8 +206,9 @@ impl Pool {
         self.operators_bytes > 0
     }
 
-    pub(super) fn has(&self, rank: &Rank) -> bool {
-        self.entries.contains_key(rank)
+    /// Whether the operator's transaction with this serial number is in the pool.
+    pub(super) fn has_serial(&self, serial: u64) -> bool {
+        self.entries.contains_key(&Rank::operators(serial))
     }
 
     /// A sender's transactions from a nonce on, in order.
@@ -203,9 +221,10 @@ impl Pool {
         ranks.filter_map(|(_, rank)| Some((*rank, self.entries.get(rank)?)))
     }
 
-    /// The one with this sender and nonce.
-    pub(super) fn rival(&self, debit: &Debit) -> Option<&Entry> {
-        self.entries.get(self.by_sender.get(&(debit.sender, debit.nonce))?)
+    /// The entry with this debit's sender and nonce.
+    pub(super) fn rival(&self, debit: &Debit) -> Option<(Rank, &Entry)> {
+        let rank = self.by_sender.get(&(debit.sender, debit.nonce))?;
+        Some((*rank, self.entries.get(rank)?))
     }
 
     pub(super) fn largest_transaction_bytes(&self) -> u64 {
@@ -230,22 +249,17 @@ impl Pool {
         let signed = self.by_sender.values().filter_map(|rank| self.entries.get_key_value(rank));
         let mut groups: Vec<Group<'_>> = vec![];
         for (&rank, entry) in unsigned.chain(signed) {
-            let mut group = Group {
-                rank,
-                fee: entry.fee(),
-                weight: entry.weight,
-                entries: vec![(rank, entry)],
-            };
-            let sender = |entry: &Entry| entry.debit.map(|debit| debit.sender);
-            while let Some(mut before) = groups.pop_if(|before| {
-                entry.debit.is_some()
-                    && sender(before.entries[0].1) == sender(entry)
-                    && before.rank > group.rank
-            }) {
+            let entries = vec![(rank, entry)];
+            let mut group = Group { rank, fee: entry.fee(), weight: entry.weight, entries };
+            let is_same_key =
+                |other: &Entry| entry.debit.is_some() && other.sender() == entry.sender();
+            while let Some(mut before) =
+                groups.pop_if(|before| is_same_key(before.entries[0].1) && before.rank > group.rank)
+            {
                 before.fee = before.fee.saturating_add(group.fee);
                 before.weight = before.weight.saturating_add(group.weight);
                 before.rank = match group.rank.serial {
-                    u64::MAX => Rank::strangers(before.fee, before.weight, group.rank.arrival),
+                    STRANGER => Rank::strangers(before.fee, before.weight, group.rank.arrival),
                     _ => group.rank,
                 };
                 before.entries.append(&mut group.entries);
@@ -254,22 +268,16 @@ impl Pool {
             groups.push(group);
         }
         groups.sort_by_key(|group| group.rank);
-        groups
-            .into_iter()
-            .flat_map(|group| group.entries)
-            .map(|(rank, entry)| (rank, entry.clone()))
-            .collect()
+        let entries = groups.into_iter().flat_map(|group| group.entries);
+        entries.map(|(rank, entry)| (rank, entry.clone())).collect()
     }
 
     /// Adds an entry in place of any with its sender and nonce, and makes room for it by dropping
-    /// worse ones. False, with nothing changed, if that is not enough.
-    pub(super) fn insert(&mut self, mut entry: Entry) -> bool {
-        let rank = entry
-            .serial
-            .map_or(Rank::strangers(entry.fee(), entry.weight, self.arrivals), Rank::operators);
-        let rival =
-            entry.debit.and_then(|debit| self.by_sender.get(&(debit.sender, debit.nonce))).copied();
-        let freed = rival.and_then(|rival| self.entries.get(&rival)).map_or(0, Entry::bytes);
+    /// worse ones. If that is not enough, nothing changes.
+    pub(super) fn insert(&mut self, mut entry: Entry) -> Result<(), Rejection> {
+        let rank = entry.rank(self.arrivals);
+        let rival = entry.debit.and_then(|debit| self.rival(&debit));
+        let (rival, freed) = (rival.map(|(rank, _)| rank), rival.map_or(0, |(_, old)| old.bytes()));
         let mut excess = (self.bytes + entry.bytes() - freed).saturating_sub(self.capacity_bytes);
         let is_needed = |victim: &Entry| {
             victim.debit.zip(entry.debit).is_some_and(|(victim, new)| {
@@ -277,9 +285,8 @@ impl Pool {
             })
         };
         let mut victims = vec![];
-        for (worse, victim) in
-            self.entries.range(rank..).rev().filter(|(_, victim)| !is_needed(victim))
-        {
+        let worst_first = self.entries.range(rank..).rev();
+        for (worse, victim) in worst_first.filter(|(_, victim)| !is_needed(victim)) {
             if excess == 0 {
                 break;
             }
@@ -287,14 +294,14 @@ impl Pool {
             victims.push(*worse);
         }
         if excess > 0 {
-            return false;
+            return Err(Rejection::Full);
         }
         victims.iter().for_each(|victim| self.remove_with_later(victim));
         rival.into_iter().chain([rank]).for_each(|replaced| _ = self.remove(&replaced));
         entry.arrival = self.arrivals;
         self.arrivals += 1;
         self.put(rank, entry);
-        true
+        Ok(())
     }
 
     fn put(&mut self, rank: Rank, entry: Entry) {
@@ -324,24 +331,23 @@ impl Pool {
         later.iter().for_each(|rank| _ = self.remove(rank));
     }
 
+    /// Removes the operator's transaction with this serial number.
+    pub(super) fn remove_serial(&mut self, serial: u64) {
+        self.remove(&Rank::operators(serial));
+    }
+
     /// Removes the copy of a transaction that came from someone other than the operator.
     pub(super) fn remove_strangers(&mut self, id: &TxId) {
-        let rank = self
-            .by_id
-            .range((*id, Rank::operators(u64::MAX))..)
-            .next()
-            .filter(|(found, _)| found == id);
-        rank.map(|(_, rank)| *rank).and_then(|rank| self.remove(&rank));
+        if let Some(rank) = self.first_rank(id, Rank { serial: STRANGER, ..Rank::default() }) {
+            self.remove(&rank);
+        }
     }
 
     /// Drops the transactions that a mined one of the same sender has made void.
     pub(super) fn remove_spent(&mut self, mined: &Debit) {
         let spent = self.by_sender.range((mined.sender, 0)..=(mined.sender, mined.nonce));
-        spent
-            .map(|(_, rank)| *rank)
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|rank| _ = self.remove(rank));
+        let spent: Vec<_> = spent.map(|(_, rank)| *rank).collect();
+        spent.iter().for_each(|rank| _ = self.remove(rank));
     }
 
     /// Has the operator's announced again. A peer may have lost them, or refused them as early.
@@ -357,13 +363,7 @@ impl Pool {
         for rank in self.entries.keys().copied().collect::<Vec<_>>() {
             let Some(entry) = self.remove(&rank) else { continue };
             let entry = Entry { weight: weight(&entry.usage, limits), ..entry };
-            self.put(
-                entry.serial.map_or(
-                    Rank::strangers(entry.fee(), entry.weight, rank.arrival),
-                    Rank::operators,
-                ),
-                entry,
-            );
+            self.put(entry.rank(rank.arrival), entry);
         }
     }
 }

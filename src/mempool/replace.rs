@@ -60,7 +60,7 @@ impl Mempool {
         if let Some(debit) = item.by_nonce().filter(|_| item.failure.is_some())
             && debit.nonce == self.account(view, &debit.sender)?.nonce
             && self.deferred.holder(&debit.sender, debit.nonce).is_none()
-            && self.pool.read().rival(&debit).is_none_or(|rival| rival.id == item.id)
+            && self.pool.read().rival(&debit).is_none_or(|(_, rival)| rival.id == item.id)
         {
             (item.failure, item.cancels) = (None, false);
         }
@@ -69,12 +69,7 @@ impl Mempool {
             return self.drop_item(view, &item);
         };
         if item.cancels && fee.is_none() {
-            return Ok(Sent {
-                id: item.id,
-                stage: self.stage(&item).0,
-                is_new: false,
-                notes: vec![],
-            });
+            return Ok(Sent::known(item.id, self.stage(&item).0, None));
         }
         let fee = fee.unwrap_or(debit.fee.saturating_add(1).max(self.min_fee));
         let terms = self.terms(debit.nonce, fee, (coin::COMPUTE_LIMIT, coin::STATE_LIMIT))?;
@@ -101,24 +96,23 @@ impl Mempool {
             return Err(Rejection::Underbid(old.fee).into());
         }
         // The key's later transactions must stay covered too.
-        let left = self.standing(view, &new.sender, u64::MAX, 0)?.account.balance;
+        let left = self.account_at(view, &new.sender, u64::MAX)?.balance;
         new.check_in_place_of(&old, left)?;
         let account =
-            Account { nonce: new.nonce, ..self.standing(view, &new.sender, new.nonce, 0)?.account };
+            Account { nonce: new.nonce, ..self.account_at(view, &new.sender, new.nonce)? };
         let entry = Entry::new(transaction.id(), Arc::new(transaction.clone()), Some(item.serial));
-        let notes =
-            self.check(view, entry, Some((new, account))).map(|entry| self.fee_note(&entry))?;
+        let entry = self.check(view, entry, Some((new, account)))?;
         item.replace(transaction);
         self.deferred.store(Item { obstacle: None, limits: None, ..item.clone() }, self.tip)?;
-        self.withdraw(&item);
+        self.withdraw(item.serial);
         self.offer_signed(view, &new.sender)?;
         let stage =
             self.deferred.get(item.serial).map_or(Stage::Waiting, |item| self.stage(item).0);
-        Ok(Sent { id: item.id, stage, is_new: false, notes: notes.into_iter().collect() })
+        Ok(Sent::known(item.id, stage, self.fee_note(&entry)))
     }
 
     /// A later transaction of the same key, which needs this one's nonce spent.
-    pub(super) fn follower(&self, item: &Item) -> Option<TxId> {
+    fn follower(&self, item: &Item) -> Option<TxId> {
         let debit = item.debit.filter(|_| item.holds_nonce())?;
         let mut later =
             self.deferred.of_sender(&debit.sender, debit.nonce.checked_add(1)?..=u64::MAX);
@@ -137,14 +131,9 @@ impl Mempool {
             None => false,
         };
         self.deferred.discard(item.serial, self.tip)?;
-        self.withdraw(item);
+        self.withdraw(item.serial);
         let may_be_mined = item.offered && !is_spent;
-        let notes = may_be_mined.then(|| "a peer that has it already may still mine it".into());
-        Ok(Sent {
-            id: item.id,
-            stage: Stage::Dropped,
-            is_new: false,
-            notes: notes.into_iter().collect(),
-        })
+        let note = may_be_mined.then(|| "a peer that has it already may still mine it".into());
+        Ok(Sent::known(item.id, Stage::Dropped, note))
     }
 }

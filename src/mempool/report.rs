@@ -74,46 +74,37 @@ impl Mempool {
             Lookup::Id(id) => self.deferred.find(id).into_iter().collect(),
             Lookup::Token(token) => self.deferred.with_token(token).into_iter().collect(),
         };
-        let report = |item: &Item| {
-            let ((status, reason), id) =
-                (self.stage(item), item.mined.map_or(item.id, |mined| mined.id));
-            let transaction = item.transaction.as_deref().filter(|_| id == item.id);
-            Report {
-                id,
-                status,
-                reason,
-                other_ids: item
-                    .replaced
-                    .iter()
-                    .chain([&item.id])
-                    .copied()
-                    .filter(|other| *other != id)
-                    .collect(),
-                cancelling: item.cancels,
-                at_height: item.at_height,
-                limits: item.limits,
-                height: item.mined.map(|mined| mined.block.height),
-                position: item.mined.map(|mined| mined.position),
-                confirmations: item.mined.map(|mined| self.tip.height + 1 - mined.block.height),
-                contents: transaction.map(|transaction| Contents::of(self.coin, transaction)),
-                transaction: transaction
-                    .filter(|_| lookup == Lookup::Deferred)
-                    .map(|transaction| Hex(encode(transaction))),
-            }
-        };
-        Ok(items.into_iter().map(report).collect())
+        Ok(items.into_iter().map(|item| self.report_of(item, lookup == Lookup::Deferred)).collect())
+    }
+
+    fn report_of(&self, item: &Item, with_bytes: bool) -> Report {
+        let (status, reason) = self.stage(item);
+        let id = item.mined.map_or(item.id, |mined| mined.id);
+        let transaction = item.transaction.as_deref().filter(|_| id == item.id);
+        Report {
+            id,
+            status,
+            reason,
+            other_ids: item.ids().filter(|other| *other != id).collect(),
+            cancelling: item.cancels,
+            at_height: item.at_height,
+            limits: item.limits,
+            height: item.mined.map(|mined| mined.block.height),
+            position: item.mined.map(|mined| mined.position),
+            confirmations: item.mined.map(|mined| self.tip.height + 1 - mined.block.height),
+            contents: transaction.map(|transaction| Contents::of(self.coin, transaction)),
+            transaction: transaction.filter(|_| with_bytes).map(encode).map(Hex),
+        }
     }
 
     /// With the reason for it, if there is one to give.
     pub(super) fn stage(&self, item: &Item) -> (Stage, Option<String>) {
         let (stage, reason) = match (item.mined, &item.failure, &item.obstacle) {
             (Some(mined), ..) if mined.cancelled => return (Stage::Cancelled, None),
-            (Some(_), ..) => {
-                return (
-                    Stage::Mined,
-                    item.cancels.then(|| "the cancellation came too late".into()),
-                );
+            (Some(_), ..) if item.cancels => {
+                (Stage::Mined, "the cancellation came too late".into())
             }
+            (Some(_), ..) => return (Stage::Mined, None),
             (_, Some(reason), _) => (Stage::Failed, reason.clone()),
             (.., Some(Obstacle::Stuck(reason))) => (Stage::Stuck, reason.clone()),
             (.., Some(Obstacle::Turn(reason))) => (Stage::Waiting, reason.clone()),
@@ -147,9 +138,8 @@ impl Mempool {
             ));
         }
         let old = std::mem::replace(&mut *self.warnings.write(), warnings.clone());
-        warnings
-            .iter()
-            .filter(|warning| !old.contains(warning))
-            .for_each(|warning| log::warn!("{warning}"));
+        for warning in warnings.iter().filter(|warning| !old.contains(warning)) {
+            log::warn!("{warning}");
+        }
     }
 }

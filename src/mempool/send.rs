@@ -6,7 +6,7 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Mempool;
-use super::check::{find_occurrence, find_success};
+use super::check::{find_success, is_on_chain};
 use super::debit::Debit;
 use super::deferred::{Item, NonceUse};
 use super::pool::Entry;
@@ -78,6 +78,13 @@ pub struct Sent {
     pub notes: Vec<String>,
 }
 
+impl Sent {
+    /// The answer about a transaction that the node had before this instruction.
+    pub(super) fn known(id: TxId, stage: Stage, note: Option<String>) -> Self {
+        Self { id, stage, is_new: false, notes: note.into_iter().collect() }
+    }
+}
+
 impl Mempool {
     pub fn obey(&mut self, instruction: Instruction) -> Verdict<Sent> {
         let view = &self.catch_up()?;
@@ -100,11 +107,8 @@ impl Mempool {
         Ok(sent)
     }
 
-    fn send(
-        &mut self,
-        view: &View,
-        Sending { draft, at_height, insists, token }: Sending,
-    ) -> Result<Sent, NotTaken> {
+    fn send(&mut self, view: &View, sending: Sending) -> Result<Sent, NotTaken> {
+        let Sending { draft, at_height, insists, token } = sending;
         let is_signed_here = matches!(draft, Draft::Unsigned { .. });
         let transaction = match draft {
             Draft::Whole(transaction) => transaction,
@@ -158,16 +162,15 @@ impl Mempool {
         insists: bool,
     ) -> Result<Sent, NotTaken> {
         let (id, next) = (item.id, self.account(view, &debit.sender)?.nonce);
-        let known = |stage| Ok(Sent { id, stage, is_new: false, notes: vec![] });
         if debit.nonce < next {
             return match find_success(view, id, usize::MAX)? {
-                Ok(Some(_)) if !insists => known(Stage::Mined),
+                Ok(Some(_)) if !insists => Ok(Sent::known(id, Stage::Mined, None)),
                 _ => Err(Rejection::SpentNonce { nonce: debit.nonce, next }.into()),
             };
         }
         if let Some(holder) = self.deferred.holder(&debit.sender, debit.nonce).cloned() {
             if holder.id == id {
-                return known(self.stage(&holder).0);
+                return Ok(Sent::known(id, self.stage(&holder).0, None));
             }
             return self.send_in_place_of(view, item, debit, holder);
         }
@@ -177,7 +180,7 @@ impl Mempool {
         // One that failed and is signed again, to the same bytes, is still one transaction.
         let failed = self.deferred.with_id(id, false).find(|item| item.failure.is_some());
         item.serial = failed.map_or(item.serial, |failed| failed.serial);
-        let account = self.standing(view, &debit.sender, debit.nonce, item.at_height)?.account;
+        let account = self.account_at(view, &debit.sender, debit.nonce)?;
         self.accept(view, item, Some((debit, account)), is_signed_here)
     }
 
@@ -197,12 +200,11 @@ impl Mempool {
         if debit.fee <= old_fee {
             return Err(Rejection::Underbid(old_fee).into());
         }
-        let account = self.standing(view, &debit.sender, debit.nonce, 0)?.account;
+        let account = self.account_at(view, &debit.sender, debit.nonce)?;
         // Both changes go to the file in one line.
-        self.fail(
-            holder.serial,
-            format!("it is replaced by transaction {}, unless a peer mines it first", item.id),
-        );
+        let why =
+            format!("it is replaced by transaction {}, unless a peer mines it first", item.id);
+        self.fail(holder.serial, why);
         let sent = self.accept(view, item, Some((debit, account)), false);
         sent.inspect_err(|_| self.deferred.update(holder.serial, |item| item.failure = None))
     }
@@ -239,14 +241,17 @@ impl Mempool {
             }
             Err(rejection) => return Err(rejection.into()),
         };
-        notes.extend(entry.iter().flat_map(|entry| self.notes_on(entry)));
+        if let Some(entry) = &entry {
+            notes.extend(self.fee_note(entry).into_iter().chain(self.twin_note(entry)));
+        }
         let (id, entry) = (item.id, entry.filter(|_| is_due));
         item.offered = entry.is_some();
         self.deferred.store(item, self.tip)?;
-        let stage = match entry.map(|entry| self.pool.write().insert(entry)) {
-            Some(_) => Stage::Waiting,
-            None => Stage::Deferred,
-        };
+        let stage = if entry.is_some() { Stage::Waiting } else { Stage::Deferred };
+        if let Some(entry) = entry {
+            // `entry_of` has found room for it.
+            _ = self.pool.write().insert(entry);
+        }
         Ok(Sent { id, stage, is_new: true, notes })
     }
 
@@ -261,23 +266,16 @@ impl Mempool {
         })
     }
 
-    fn notes_on(&self, entry: &Entry) -> Vec<String> {
-        let twin = entry.debit.filter(|debit| debit.transfer.is_some()).and_then(|debit| {
-            let is_twin = |item: &&Item| {
-                item.holds_nonce()
-                    && item.debit.is_some_and(|other| {
-                        other.transfer == debit.transfer && other.nonce != debit.nonce
-                    })
-            };
-            self.deferred.of_sender(&debit.sender, 0..=u64::MAX).find(is_twin)
-        });
-        let twin = twin.map(|twin| {
-            format!(
-                "the same payment still waits as {}, and both will be paid. To pay once, `ting tx cancel {}`; to hurry the first, `ting tx bump {0} --fee N`",
-                twin.id, entry.id
-            )
-        });
-        self.fee_note(entry).into_iter().chain(twin).collect()
+    /// Warns of a transfer that repeats one that still waits, which may be a retry by mistake.
+    fn twin_note(&self, entry: &Entry) -> Option<String> {
+        let debit = entry.debit.filter(|debit| debit.transfer.is_some())?;
+        let is_twin = |other: Debit| other.transfer == debit.transfer && other.nonce != debit.nonce;
+        let mut waiting = self.deferred.of_sender(&debit.sender, 0..=u64::MAX);
+        let twin = waiting.find(|item| item.holds_nonce() && item.debit.is_some_and(is_twin))?;
+        Some(format!(
+            "the same payment still waits as {}, and both will be paid. To pay once, `ting tx cancel {}`; to hurry the first, `ting tx bump {0} --fee N`",
+            twin.id, entry.id
+        ))
     }
 }
 
@@ -287,7 +285,7 @@ fn check_recipient(view: &View, recipient: &PublicKey) -> Result<(), NotTaken> {
         "is a block's id, and no key"
     } else if State::length(view, &RecordKey::manifest(&ContractId(*recipient)))?.is_some() {
         "is a program's id, and a program cannot spend coins"
-    } else if find_occurrence(view, TxId(*recipient), 0..=u64::MAX, |_| Ok(true))?.is_some() {
+    } else if is_on_chain(view, TxId(*recipient))? {
         "is a transaction's id, and no key"
     } else if !CheckedKey(*recipient).can_have_an_owner() {
         "is no public key: it is not a point of prime order, so either nobody or anybody could spend from it"

@@ -3,7 +3,6 @@
 use super::Mempool;
 use super::debit::Debit;
 use super::deferred::{Item, NonceUse};
-use super::pool::Entry;
 use super::rejection::{NotTaken, Rejection, impossible};
 use super::report::Stage;
 use crate::config::{list_keys, load_key};
@@ -13,15 +12,15 @@ use crate::protocol::Transaction;
 use crate::store::View;
 
 /// A key's account after its waiting transactions.
-pub(super) struct Standing {
-    pub account: Account,
+struct Standing {
+    account: Account,
     /// Why a transaction for the next block could not follow them.
     obstacle: Option<Rejection>,
 }
 
 impl Mempool {
     /// Goes through a key's waiting transactions up to the nonce `below`, or to the first that is missing.
-    pub(super) fn standing(
+    fn standing(
         &self,
         view: &View,
         sender: &PublicKey,
@@ -54,6 +53,11 @@ impl Mempool {
         }
     }
 
+    /// A key's account as the transaction with this nonce would find it.
+    pub(super) fn account_at(&self, view: &View, key: &PublicKey, nonce: u64) -> Result<Account> {
+        Ok(self.standing(view, key, nonce, 0)?.account)
+    }
+
     pub(super) fn next_nonce(
         &self,
         view: &View,
@@ -71,14 +75,8 @@ impl Mempool {
         (compute_limit, state_limit): (u64, u64),
     ) -> Result<Terms, NotTaken> {
         let coin = self.coin.ok_or_else(|| impossible("this network has no `coin` program"))?;
-        Ok(Terms {
-            chain_id: self.setup.network.chain_id,
-            coin,
-            nonce,
-            fee,
-            compute_limit,
-            state_limit,
-        })
+        let chain_id = self.setup.network.chain_id;
+        Ok(Terms { chain_id, coin, nonce, fee, compute_limit, state_limit })
     }
 
     pub(super) fn key_of(&self, sender: &PublicKey) -> Result<SigningKey, NotTaken> {
@@ -104,40 +102,37 @@ impl Mempool {
         nonce: u64,
         fee: u64,
     ) -> Result<Transaction, NotTaken> {
-        let old = self.coin.zip(item.transaction.as_deref());
-        let (purpose, old) = old
-            .and_then(|(coin, old)| Some((Purpose::of(&coin, old)?, old)))
-            .ok_or(Rejection::NotOwn(item.id))?;
-        Ok(self
-            .terms(nonce, fee, (old.compute_limit, old.state_limit))?
-            .sign_for(&self.key_of(sender)?, &purpose))
+        let (coin, old) =
+            self.coin.zip(item.transaction.as_deref()).ok_or(Rejection::NotOwn(item.id))?;
+        let purpose = Purpose::of(&coin, old).ok_or(Rejection::NotOwn(item.id))?;
+        let terms = self.terms(nonce, fee, (old.compute_limit, old.state_limit))?;
+        Ok(terms.sign_for(&self.key_of(sender)?, &purpose))
     }
 
     /// Gives a transaction that waited for higher limits its key's next nonce, if it now fits.
     pub(super) fn renumber(&mut self, view: &View, mut item: Item) -> Result<(), NotTaken> {
         let debit = item.debit.ok_or(Rejection::NotOwn(item.id))?;
-        // A peer may have it as the node that a backup was taken of signed it.
-        let is_same = |entry: &&Entry| {
-            entry.serial.is_none() && item.has_purpose_of(self.coin, &entry.transaction)
+        let nonce = match self.nonce_of_copy(&item, &debit.sender) {
+            Some(nonce) => nonce,
+            None => self.next_nonce(view, &debit.sender, 0)?,
         };
-        let same = self
-            .pool
-            .read()
-            .of_sender(&debit.sender, 0)
-            .map(|(_, entry)| entry)
-            .find(is_same)
-            .and_then(|entry| entry.debit);
-        let nonce =
-            same.map_or_else(|| self.next_nonce(view, &debit.sender, 0), |same| Ok(same.nonce))?;
-        let debit = Debit { nonce, ..debit };
-        item.replace(self.sign_again(&item, &debit.sender, debit.nonce, debit.fee)?);
-        let account = self.standing(view, &debit.sender, debit.nonce, 0)?.account;
-        let entry = self.entry_of(view, &item, Some((debit, account)))?;
-        self.deferred.store(
-            Item { nonce: NonceUse::Renumbered, limits: None, offered: true, ..item },
-            self.tip,
-        )?;
-        self.pool.write().insert(entry);
+        item.replace(self.sign_again(&item, &debit.sender, nonce, debit.fee)?);
+        let account = self.account_at(view, &debit.sender, nonce)?;
+        let entry = self.entry_of(view, &item, Some((Debit { nonce, ..debit }, account)))?;
+        let item = Item { nonce: NonceUse::Renumbered, limits: None, offered: true, ..item };
+        self.deferred.store(item, self.tip)?;
+        // `entry_of` has found room for it.
+        _ = self.pool.write().insert(entry);
         Ok(())
+    }
+
+    /// The nonce under which a peer has brought the same payment. If this node was restored from a
+    /// backup, the original may have signed the item again already.
+    fn nonce_of_copy(&self, item: &Item, sender: &PublicKey) -> Option<u64> {
+        let pool = self.pool.read();
+        let (_, copy) = pool.of_sender(sender, 0).find(|(_, entry)| {
+            entry.serial.is_none() && item.has_purpose_of(self.coin, &entry.transaction)
+        })?;
+        Some(copy.debit?.nonce)
     }
 }

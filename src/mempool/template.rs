@@ -77,6 +77,14 @@ impl Draft<'_> {
         Ok(fit)
     }
 
+    /// Adds an entry unless it takes more than twice what it did when it was checked.
+    fn add_as_checked(&mut self, entry: &Entry) -> Result<Fit> {
+        let limits = self.limits;
+        self.add(&entry.transaction, Some(entry.usage.plus(&entry.usage)), |status, used| {
+            entry.may_end_with(status) && weight(used, &limits) / 2 <= entry.weight
+        })
+    }
+
     fn is_empty(&self) -> bool {
         self.block.transactions.len() == self.alone
     }
@@ -87,11 +95,11 @@ impl Draft<'_> {
     }
 
     fn can_follow(&self, entry: &Entry) -> bool {
-        entry.debit.is_none_or(|debit| !self.left_out.contains(&debit.sender))
+        entry.sender().is_none_or(|sender| !self.left_out.contains(&sender))
     }
 
     fn leave_out(&mut self, entry: &Entry) {
-        self.left_out.extend(entry.debit.map(|debit| debit.sender));
+        self.left_out.extend(entry.sender());
     }
 }
 
@@ -138,12 +146,8 @@ impl Mempool {
             nonce: 0,
             ..ancestry.parent
         };
-        Ok(Block {
-            header,
-            producer_data: self.producer_data(),
-            transactions: vec![],
-            receipts: vec![],
-        })
+        let producer_data = self.producer_data();
+        Ok(Block { header, producer_data, transactions: vec![], receipts: vec![] })
     }
 
     /// Goes through the whole pool. Returns the paying transactions that did not behave as when
@@ -152,7 +156,7 @@ impl Mempool {
         let (mut unruly, mut unruly_keys, mut operators_wait) = (vec![], BTreeSet::new(), false);
         let order = self.pool.read().mining_order();
         for (rank, entry) in order {
-            if entry.debit.is_some_and(|debit| unruly_keys.contains(&debit.sender)) {
+            if entry.sender().is_some_and(|sender| unruly_keys.contains(&sender)) {
                 unruly.push((rank, entry));
             } else if !draft.can_follow(&entry) {
                 continue;
@@ -168,18 +172,9 @@ impl Mempool {
             } else if entry.fee() == 0 && draft.misfits < MISFITS_TRIED {
                 // These come last, and one may depend on another that came before it.
                 self.add_with_all_that_is_left(draft, rank, &entry)?;
-            } else {
-                let limits = draft.limits;
-                let behaves = |status, used: &Usage| {
-                    (status == 0 || entry.debit.is_none())
-                        && weight(used, &limits) / 2 <= entry.weight
-                };
-                if draft.add(&entry.transaction, Some(entry.usage.plus(&entry.usage)), behaves)?
-                    != Fit::Added
-                {
-                    unruly_keys.extend(entry.debit.map(|debit| debit.sender));
-                    unruly.push((rank, entry));
-                }
+            } else if draft.add_as_checked(&entry)? != Fit::Added {
+                unruly_keys.extend(entry.sender());
+                unruly.push((rank, entry));
             }
         }
         Ok(unruly)
@@ -193,16 +188,15 @@ impl Mempool {
         serial: u64,
         entry: &Entry,
     ) -> Result<bool> {
-        let rejection = match draft
-            .add(&entry.transaction, None, |status, _| status == 0 || entry.debit.is_none())?
-        {
+        let fit = draft.add(&entry.transaction, None, |status, _| entry.may_end_with(status))?;
+        let rejection = match fit {
             Fit::Added => return Ok(false),
             Fit::NoRoom(_) if !draft.is_empty() => return Ok(true),
             Fit::NoRoom(capacity) => Rejection::NeverFits(capacity),
             Fit::Unpaid => Rejection::Traps("it would pay nothing in the next block".into()),
         };
         draft.leave_out(entry);
-        self.pool.write().remove(&Rank::operators(serial));
+        self.withdraw(serial);
         self.note_outcome(view, serial, Err(rejection.into()))?;
         self.update_warnings();
         Ok(false)
@@ -217,8 +211,7 @@ impl Mempool {
     ) -> Result<Option<Fit>> {
         let limits = draft.limits;
         let pays = |status, used: &Usage| {
-            (status == 0 || entry.debit.is_none())
-                && self.check_fee(entry.fee(), weight(used, &limits)).is_ok()
+            entry.may_end_with(status) && self.check_fee(entry.fee(), weight(used, &limits)).is_ok()
         };
         let has_time = draft.misfits < MISFITS_TRIED;
         let fit = has_time.then(|| draft.add(&entry.transaction, None, pays)).transpose()?;
@@ -253,9 +246,8 @@ impl Mempool {
             }
             // It uses more only in a block, and would waste the time of every template.
             let mut pool = self.pool.write();
-            if fit.is_some()
-                && pool.weight_of(&entry.id).is_some_and(|weight| weight <= entry.weight)
-            {
+            let is_no_heavier = pool.entry(&entry.id).is_some_and(|new| new.weight <= entry.weight);
+            if fit.is_some() && is_no_heavier {
                 pool.remove_strangers(&entry.id);
             }
         }

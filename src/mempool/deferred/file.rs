@@ -58,16 +58,72 @@ pub(super) struct Contents {
     pub items: BTreeMap<u64, Item>,
     /// `None` if the file does not say.
     pub tip: Option<BlockKey>,
-    /// The file's length, if a line can be appended to it.
-    pub length: Option<u64>,
-    /// Lines follow the first.
+    is_appendable: bool,
+    is_appended: bool,
+    /// The last appended line is not whole, and was passed over.
+    is_torn: bool,
+}
+
+/// The file, as this node last left it.
+pub(super) struct File {
+    dir: Dir,
+    /// `None` after a write that failed.
+    length: Option<u64>,
+    /// It ends with a whole line, so another can follow.
+    is_appendable: bool,
+    /// It has more than its first line.
     pub is_appended: bool,
-    /// The last of those is not whole, and was passed over.
-    pub is_torn: bool,
+}
+
+impl File {
+    /// Reads the file. One that is malformed is set aside, and counts as empty.
+    pub fn open(dir: &Dir) -> Result<(Self, Contents)> {
+        let contents = config::or_set_aside(dir, DEFERRED_FILE, read(dir))?;
+        let Contents { is_appendable, is_appended, is_torn, .. } = contents;
+        if is_torn {
+            log::warn!(
+                "{DEFERRED_FILE} ends in part of a line, as a crash leaves it; passed over that"
+            );
+        }
+        let length = Some(dir.length(DEFERRED_FILE)?);
+        Ok((Self { dir: dir.clone(), length, is_appendable, is_appended }, contents))
+    }
+
+    /// Where the next line goes. `None` if the file has to be replaced first.
+    pub fn end(&self) -> Result<Option<u64>> {
+        let found = self.dir.length(DEFERRED_FILE)?;
+        Ok(self.length.filter(|length| self.is_appendable && *length == found))
+    }
+
+    /// Replaces the file by one that has only this change, and returns its end. A file that
+    /// someone else has put there is set aside first.
+    pub fn replace(&mut self, all: &Change) -> Result<u64, NotTaken> {
+        let (dir, found) = (&self.dir, self.dir.length(DEFERRED_FILE)?);
+        if self.length.take().is_some_and(|length| found > 0 && found != length) {
+            let (path, cause) = (dir.path(DEFERRED_FILE), "it changed while the node ran".into());
+            config::set_aside(dir, DEFERRED_FILE, &FileError::Malformed { path, cause })?;
+        }
+        let line = line_of(all)?;
+        unless_full(dir.replace(DEFERRED_FILE, Mode::Create, &line))?;
+        Ok(line.len() as u64)
+    }
+
+    /// Appends a change at the file's `end`, and syncs it.
+    pub fn append(&mut self, end: u64, change: &Change) -> Result<(), NotTaken> {
+        (self.length, self.is_appended) = (None, true);
+        let line = line_of(change)?;
+        let file = unless_full(self.dir.open(DEFERRED_FILE, Mode::Write))?;
+        // A write that fails leaves a torn line, so the change is refused for good. After a sync
+        // that fails the line may or may not be there, so the node stops.
+        unless_full(file.write_at(end, &line))?;
+        file.sync(Site::Deferred)?;
+        (self.length, self.is_appendable) = (Some(end + line.len() as u64), true);
+        Ok(())
+    }
 }
 
 /// What is in the file as the disk has it.
-pub(super) fn read(dir: &Dir) -> Result<Contents, FileError> {
+fn read(dir: &Dir) -> Result<Contents, FileError> {
     if !dir.exists(DEFERRED_FILE)? {
         return Ok(Contents::default());
     }
@@ -104,7 +160,7 @@ fn parse(bytes: &[u8]) -> Result<Contents, String> {
         let items = numbered.map(|(serial, item)| (serial, Item { serial, ..item })).collect();
         return Ok(Contents { items, ..Contents::default() });
     }
-    let mut contents = Contents { length: Some(bytes.len() as u64), ..Contents::default() };
+    let mut contents = Contents::default();
     let mut lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n')).peekable();
     while let Some((number, line)) = lines.next() {
         // Sectors that a crash kept from the disk read as zeros, and no whole line has one.
@@ -112,13 +168,13 @@ fn parse(bytes: &[u8]) -> Result<Contents, String> {
         let is_torn = is_cut || line.contains(&0);
         contents.is_appended = number > 1;
         if is_torn && contents.is_appended && lines.peek().is_none() {
-            return Ok(Contents { length: None, is_torn, ..contents });
+            return Ok(Contents { is_appendable: false, is_torn, ..contents });
         }
         let change = parse_line(line).map_err(|cause| format!("line {number}: {cause}"))?;
         change.removed.iter().for_each(|serial| _ = contents.items.remove(serial));
         contents.items.extend(change.items.into_iter().map(|item| (item.serial, item)));
         contents.tip = Some(change.tip);
-        contents.length = contents.length.filter(|_| line.ends_with(b"\n"));
+        contents.is_appendable = line.ends_with(b"\n");
     }
     Ok(contents)
 }
@@ -132,13 +188,10 @@ fn parse_line(line: &[u8]) -> Result<Change, String> {
 }
 
 fn line_of(change: &Change) -> Result<Vec<u8>> {
-    let line = serde_json::value::to_raw_value(change).and_then(|change| {
-        serde_json::to_vec(&Line {
-            crc32: crc32fast::hash(change.get().as_bytes()),
-            change: &change,
-        })
-    });
-    let mut line = line.map_err(|error| StorageError::Bug(error.to_string()))?;
+    let bug = |error: serde_json::Error| StorageError::Bug(error.to_string());
+    let change = &serde_json::value::to_raw_value(change).map_err(bug)?;
+    let crc32 = crc32fast::hash(change.get().as_bytes());
+    let mut line = serde_json::to_vec(&Line { crc32, change }).map_err(bug)?;
     line.push(b'\n');
     Ok(line)
 }
@@ -149,22 +202,4 @@ fn unless_full<T>(written: Result<T>) -> Result<T, NotTaken> {
         true => Rejection::DiskFull(error.to_string()).into(),
         false => error.into(),
     })
-}
-
-/// Replaces the file by one that has only this change. Returns its length.
-pub(super) fn replace(dir: &Dir, all: &Change) -> Result<u64, NotTaken> {
-    let line = line_of(all)?;
-    unless_full(dir.replace(DEFERRED_FILE, Mode::Create, &line))?;
-    Ok(line.len() as u64)
-}
-
-/// Appends a change, durably, to the file of this length. Returns its new length.
-pub(super) fn append(dir: &Dir, length: u64, change: &Change) -> Result<u64, NotTaken> {
-    let line = line_of(change)?;
-    let file = unless_full(dir.open(DEFERRED_FILE, Mode::Write))?;
-    // A write that fails leaves a torn line, so the change is refused for good. After a sync that
-    // fails the line may or may not be there, so the node stops.
-    unless_full(file.write_at(length, &line))?;
-    file.sync(Site::Deferred)?;
-    Ok(length + line.len() as u64)
 }

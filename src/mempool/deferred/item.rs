@@ -6,7 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::mempool::debit::Debit;
 use crate::programs::coin::Purpose;
-use crate::protocol::{Capacity, ContractId, Hex, Limits, Transaction, TxId, decode, encode};
+use crate::protocol::{
+    Capacity, ContractId, Hex, Limits, Transaction, TxId, decode, encode, encoded_len,
+};
 use crate::store::BlockKey;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -91,6 +93,16 @@ pub enum Obstacle {
 }
 
 impl Item {
+    /// Every id that it has had, the present one last.
+    pub fn ids(&self) -> impl Iterator<Item = TxId> {
+        self.replaced.iter().copied().chain([self.id])
+    }
+
+    /// The length of its transaction, if that is kept.
+    pub fn bytes(&self) -> u64 {
+        self.transaction.as_deref().map_or(0, encoded_len)
+    }
+
     /// The debit of a transaction that is done with once its nonce is spent. Any other is done
     /// with once it occurs.
     pub fn by_nonce(&self) -> Option<Debit> {

@@ -9,17 +9,16 @@ mod item;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use file::Change;
+use file::{Change, File};
 pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file, set_aside_warning};
 pub(super) use item::{Item, Mined, NonceUse, Obstacle};
 
 use super::debit::Debit;
 use super::rejection::{NotTaken, Rejection};
-use crate::config::{self, FileError};
 use crate::disk::Dir;
 use crate::error::Result;
 use crate::programs::coin::PublicKey;
-use crate::protocol::{ContractId, TxId, encoded_len};
+use crate::protocol::{ContractId, TxId};
 use crate::store::{BlockKey, View};
 
 /// A day of blocks.
@@ -41,7 +40,7 @@ const SLACK_BYTES: u64 = 256 << 10;
 const UNSAVED_BLOCKS: u64 = 64;
 
 pub(super) struct Deferred {
-    dir: Dir,
+    file: File,
     coin: Option<ContractId>,
     items: BTreeMap<u64, Item>,
     index: Index,
@@ -49,12 +48,6 @@ pub(super) struct Deferred {
     /// The items that were changed or removed since the last line.
     unsaved: BTreeSet<u64>,
     saved_tip: BlockKey,
-    /// Of the file, if a line can be appended to it.
-    length: Option<u64>,
-    /// What it was left with, unless a write has failed since.
-    left_bytes: Option<u64>,
-    /// Lines follow its first.
-    is_appended: bool,
 }
 
 /// Serial numbers, by all that items are looked up by.
@@ -79,10 +72,10 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, member: T, is_in: bool) {
 
 impl Index {
     fn set(&mut self, item: &Item, is_in: bool) {
-        let (serial, bytes) = (item.serial, item.transaction.as_deref().map_or(0, encoded_len));
+        let (serial, bytes) = (item.serial, item.bytes());
         let count = |total: &mut u64| *total = if is_in { *total + bytes } else { *total - bytes };
-        for id in item.replaced.iter().chain([&item.id]) {
-            toggle(&mut self.by_id, (*id, item.mined.is_some(), serial), is_in);
+        for id in item.ids() {
+            toggle(&mut self.by_id, (id, item.mined.is_some(), serial), is_in);
         }
         toggle(&mut self.by_token, (item.token, serial), is_in);
         count(&mut self.bytes);
@@ -110,34 +103,20 @@ impl Deferred {
         pool_bytes: u64,
         view: &View,
     ) -> Result<(Self, BlockKey)> {
-        let contents = match file::read(dir) {
-            Ok(contents) => contents,
-            Err(FileError::Storage(error)) => return Err(error),
-            Err(malformed) => {
-                config::set_aside(dir, DEFERRED_FILE, &malformed).map(|()| Default::default())?
-            }
-        };
-        if contents.is_torn {
-            log::warn!(
-                "{DEFERRED_FILE} ends in part of a line, as a crash leaves it; passed over that"
-            );
-        }
+        let (file, contents) = File::open(dir)?;
         let before_any = contents.items.values().map(|item| item.at_height.saturating_sub(1));
         let tip = match contents.tip.filter(|_| !contents.items.is_empty()) {
             Some(tip) => tip,
             None => view.canonical_at(before_any.fold(view.metadata.tip.height, u64::min))?,
         };
         let mut deferred = Self {
-            dir: dir.clone(),
+            file,
             coin,
             items: BTreeMap::new(),
             index: Index::default(),
             most_unmined_bytes: pool_bytes + HELD_BACK_BYTES,
             unsaved: BTreeSet::new(),
             saved_tip: tip,
-            length: contents.length,
-            left_bytes: Some(dir.length(DEFERRED_FILE)?),
-            is_appended: contents.is_appended,
         };
         contents.items.into_values().for_each(|item| deferred.put(item));
         deferred.unsaved.clear();
@@ -171,18 +150,13 @@ impl Deferred {
 
     /// A sender's items that wait to be signed again, or were and have lost that nonce.
     pub fn open_of(&self, sender: &PublicKey) -> impl Iterator<Item = &Item> + use<'_> {
-        self.index
-            .open
-            .range((*sender, 0)..=(*sender, u64::MAX))
-            .filter_map(|(_, serial)| self.get(*serial))
+        let span = self.index.open.range((*sender, 0)..=(*sender, u64::MAX));
+        span.filter_map(|(_, serial)| self.get(*serial))
     }
 
     pub fn with_token(&self, token: u64) -> Option<&Item> {
-        self.index
-            .by_token
-            .range((token, 0)..=(token, u64::MAX))
-            .next()
-            .and_then(|(_, serial)| self.get(*serial))
+        let (_, serial) = self.index.by_token.range((token, 0)..=(token, u64::MAX)).next()?;
+        self.get(*serial)
     }
 
     /// A sender's unmined items with these nonces, in order.
@@ -201,10 +175,16 @@ impl Deferred {
     }
 
     /// The mined ones from a height up, lowest first.
-    pub fn mined_from(&self, height: u64) -> impl DoubleEndedIterator<Item = (&Item, Mined)> {
+    pub fn mined_from(&self, height: u64) -> impl Iterator<Item = (&Item, Mined)> {
         let items =
             self.index.by_height.range((height, 0)..).filter_map(|(_, serial)| self.get(*serial));
         items.filter_map(|item| Some((item, item.mined?)))
+    }
+
+    /// The highest block that an item is mined in.
+    pub fn last_block(&self) -> Option<BlockKey> {
+        let (_, serial) = self.index.by_height.last()?;
+        Some(self.get(*serial)?.mined?.block)
     }
 
     pub fn next_serial(&self) -> u64 {
@@ -215,9 +195,9 @@ impl Deferred {
     pub fn update(&mut self, serial: u64, change: impl FnOnce(&mut Item)) {
         if let Some(mut item) = self.take(serial) {
             change(&mut item);
-            item.transaction.take_if(|transaction| {
-                item.mined.is_some() && encoded_len(&**transaction) > KEPT_BYTES
-            });
+            if item.mined.is_some() && item.bytes() > KEPT_BYTES {
+                item.transaction = None;
+            }
             self.put(item);
         }
     }
@@ -249,21 +229,15 @@ impl Deferred {
     /// Lets go of those that are well confirmed. Now and then, it also saves how far it has followed.
     pub fn reach(&mut self, tip: BlockKey) -> Result<(), NotTaken> {
         while let Some(&(height, serial)) = self.index.by_height.first() {
-            let enough = if self.items.len() > MANY_ITEMS {
-                WELL_CONFIRMED_AMONG_MANY
-            } else {
-                WELL_CONFIRMED
-            };
+            let is_many = self.items.len() > MANY_ITEMS;
+            let enough = if is_many { WELL_CONFIRMED_AMONG_MANY } else { WELL_CONFIRMED };
             if tip.height + 1 < height + enough {
                 break;
             }
             self.take(serial);
         }
-        let has_failed = self
-            .unsaved
-            .iter()
-            .filter_map(|serial| self.get(*serial))
-            .any(|item| item.failure.is_some());
+        let mut unsaved = self.unsaved.iter().filter_map(|serial| self.get(*serial));
+        let has_failed = unsaved.any(|item| item.failure.is_some());
         let is_far = tip.height.abs_diff(self.saved_tip.height) >= UNSAVED_BLOCKS;
         if has_failed || (is_far && !(self.items.is_empty() && self.unsaved.is_empty())) {
             self.save(tip, None)?;
@@ -272,7 +246,7 @@ impl Deferred {
     }
 
     fn check_room(&self, item: &Item) -> Result<(), Rejection> {
-        let bytes = self.index.unmined_bytes + item.transaction.as_deref().map_or(0, encoded_len);
+        let bytes = self.index.unmined_bytes + item.bytes();
         Err(Rejection::DeferredFull(if self.index.unmined.len() >= MAX_UNMINED {
             format!("{MAX_UNMINED} transactions that are not mined")
         } else if self.items.len() >= MAX_ITEMS {
@@ -288,15 +262,10 @@ impl Deferred {
     /// number. That never goes in by a replacement, whose failure could leave it there.
     fn save(&mut self, tip: BlockKey, asked: Option<(u64, Option<&Item>)>) -> Result<(), NotTaken> {
         let needed_bytes = 2 * self.index.bytes + ITEM_BYTES * self.items.len() as u64;
-        let found_bytes = self.dir.length(DEFERRED_FILE)?;
-        let left_bytes = self.left_bytes.take();
-        let length = match self.length.take() {
-            Some(length) if length == found_bytes && length <= 2 * needed_bytes + SLACK_BYTES => {
-                length
-            }
-            _ => self.replace(tip, left_bytes)?,
+        let end = match self.file.end()? {
+            Some(end) if end <= 2 * needed_bytes + SLACK_BYTES => end,
+            _ => self.replace(tip)?,
         };
-        self.is_appended = true;
         let mut change = Change { tip, items: vec![], removed: vec![] };
         let unsaved =
             self.unsaved.iter().filter(|serial| asked.is_none_or(|(asked, _)| asked != **serial));
@@ -306,29 +275,23 @@ impl Deferred {
                 None => change.removed.push(serial),
             }
         }
-        self.length = Some(file::append(&self.dir, length, &change)?);
-        (self.left_bytes, self.saved_tip) = (self.length, tip);
+        self.file.append(end, &change)?;
+        self.saved_tip = tip;
         self.unsaved.clear();
         Ok(())
     }
 
     /// Leaves the file as one line, so that no damage to it can pass for a torn append.
     pub fn close(mut self, tip: BlockKey) -> Result<(), NotTaken> {
-        if self.is_appended { self.replace(tip, self.left_bytes).map(drop) } else { Ok(()) }
+        if self.file.is_appended { self.replace(tip).map(drop) } else { Ok(()) }
     }
 
-    /// Writes all items as a new file. One that someone else has put there is not lost by that.
-    fn replace(&mut self, tip: BlockKey, left_bytes: Option<u64>) -> Result<u64, NotTaken> {
-        let found_bytes = self.dir.length(DEFERRED_FILE)?;
-        if found_bytes > 0 && left_bytes.is_some_and(|left_bytes| left_bytes != found_bytes) {
-            let (path, cause) =
-                (self.dir.path(DEFERRED_FILE), "it changed while the node ran".into());
-            config::set_aside(&self.dir, DEFERRED_FILE, &FileError::Malformed { path, cause })?;
-        }
+    /// Writes all items as a new file, and returns its end.
+    fn replace(&mut self, tip: BlockKey) -> Result<u64, NotTaken> {
         let all = Change { tip, items: self.all().cloned().collect(), removed: vec![] };
-        let length = file::replace(&self.dir, &all)?;
+        let end = self.file.replace(&all)?;
         self.unsaved.clear();
-        Ok(length)
+        Ok(end)
     }
 
     fn put(&mut self, mut item: Item) {
