@@ -249,7 +249,7 @@ impl Mempool {
         self.deferred.store(item, self.tip)?;
         let stage = if entry.is_some() { Stage::Waiting } else { Stage::Deferred };
         if let Some(entry) = entry {
-            // `entry_of` has found room for it.
+            // If the pool has no room after all, the next `offer` tries again.
             _ = self.pool.write().insert(entry);
         }
         Ok(Sent { id, stage, is_new: true, notes })

@@ -121,7 +121,7 @@ impl Mempool {
         let entry = self.entry_of(view, &item, Some((Debit { nonce, ..debit }, account)))?;
         let item = Item { nonce: NonceUse::Renumbered, limits: None, offered: true, ..item };
         self.deferred.store(item, self.tip)?;
-        // `entry_of` has found room for it.
+        // If the pool has no room after all, the next `offer` tries again.
         _ = self.pool.write().insert(entry);
         Ok(())
     }
