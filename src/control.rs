@@ -2,13 +2,12 @@
 //!
 //! Each message is a u64 length and then Borsh: a `Request` one way, an `Answer<Response>` back.
 
+use std::io::ErrorKind::{ConnectionRefused, InvalidData, NotFound, UnexpectedEof};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::net::UnixStream;
-
 use std::sync::Arc;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::api::{Api, Request, Response, Session};
@@ -33,13 +32,12 @@ fn send(stream: &UnixStream, message: &impl BorshSerialize) -> io::Result<()> {
 fn receive<T: BorshDeserialize>(reader: &mut impl Read) -> io::Result<T> {
     let mut length = [0; 8];
     reader.read_exact(&mut length)?;
-    match u64::from_le_bytes(length) {
-        length @ ..=MAX_MESSAGE_BYTES => T::try_from_reader(&mut reader.take(length)),
-        length => Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            format!("a message of {length} bytes is over the limit"),
-        )),
+    let length = u64::from_le_bytes(length);
+    if length > MAX_MESSAGE_BYTES {
+        let message = format!("a message of {length} bytes is over the limit");
+        return Err(io::Error::new(InvalidData, message));
     }
+    T::try_from_reader(&mut reader.take(length))
 }
 
 /// Answers one client's requests until it hangs up.
@@ -54,7 +52,7 @@ pub fn serve(stream: &Arc<UnixStream>, api: &Api) {
     loop {
         let (answer, understood) = match receive(&mut reader) {
             Ok(request) => (session.dispatch(request), true),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return,
+            Err(error) if error.kind() == UnexpectedEof => return,
             Err(error) => {
                 let message = format!(
                     "the node cannot read the request ({error}); is it another release than this command?"
@@ -76,14 +74,7 @@ impl Client {
     pub fn connect(dir: &Dir) -> io::Result<Option<Self>> {
         match SocketPath::new(dir, SOCKET_FILE).and_then(|path| path.connect()) {
             Ok(stream) => Ok(Some(Self(BufReader::new(stream)))),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
-                ) =>
-            {
-                Ok(None)
-            }
+            Err(error) if matches!(error.kind(), NotFound | ConnectionRefused) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -91,10 +82,8 @@ impl Client {
     pub fn ask(&mut self, request: &Request) -> Answer<Response> {
         let answer = send(self.0.get_ref(), request).and_then(|()| receive(&mut self.0));
         answer.map_err(|error| {
-            Kind::Unavailable.coded(
-                STOPPING,
-                format!("the node stopped before it answered ({error}); see its log"),
-            )
+            let message = format!("the node stopped before it answered ({error}); see its log");
+            Kind::Unavailable.coded(STOPPING, message)
         })?
     }
 }

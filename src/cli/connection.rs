@@ -14,6 +14,7 @@ use crate::chain::{Opening, Setup};
 use crate::clock::{Clock, SystemClock};
 use crate::control::Client;
 use crate::disk::Dir;
+use crate::mempool::{Lookup, Report};
 use crate::node::{Home, LOCK_FILE, Lock, Node, Purpose, check_memory};
 use crate::query::Answer;
 use crate::signal::Stop;
@@ -45,9 +46,8 @@ pub fn holder(context: &Context) -> Result<Holder> {
         if said_at.take_if(|at| SystemClock.uptime() >= *at).is_some() {
             log::info!("waiting for another ting process, which has locked {root}");
         }
-        if let Some(client) = Client::connect(dir)
-            .with_context(|| format!("cannot reach the control channel in {root}"))?
-        {
+        let unreachable = || format!("cannot reach the control channel in {root}");
+        if let Some(client) = Client::connect(dir).with_context(unreachable)? {
             return Ok(Holder::Node(client));
         }
         if !context.is_read_only {
@@ -130,6 +130,11 @@ impl Context {
         Ok(home)
     }
 
+    /// For a command that makes one request, and needs nothing else of the directory.
+    pub(super) fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.connect(&self.home()?, |node| node.ask(request))
+    }
+
     /// Runs `work` against the running node, or against one opened for the purpose.
     pub(super) fn connect<T>(
         &self,
@@ -198,5 +203,10 @@ impl Connection {
 
     pub fn read<T: DeserializeOwned>(&mut self, request: Public) -> Result<T> {
         self.ask(Request::Public(request))
+    }
+
+    /// Where one of the operator's transactions stands, if the node follows it.
+    pub fn report(&mut self, lookup: Lookup) -> Result<Option<Report>> {
+        Ok(self.ask::<Vec<Report>>(Request::Report(lookup))?.pop())
     }
 }

@@ -48,13 +48,10 @@ pub fn export(context: &Context, path: &Path, heights: &Heights) -> Result<()> {
         stream.sync().with_context(cannot_write)?;
         Ok((from, to, bytes))
     })?;
-    let report = json!({ "file": path.to_string_lossy(), "blocks": to - from + 1, "from": from, "to": to, "bytes": bytes });
+    let blocks = to - from + 1;
+    let report = json!({ "file": path.to_string_lossy(), "blocks": blocks, "from": from, "to": to, "bytes": bytes });
     Output { to_stderr: is_piped, ..context.output }.report(&report, |_| {
-        format!(
-            "wrote {}, heights {from} to {to}, to {}",
-            plural(to - from + 1, "block"),
-            path.display()
-        )
+        format!("wrote {}, heights {from} to {to}, to {}", plural(blocks, "block"), path.display())
     })
 }
 
@@ -81,8 +78,8 @@ fn write_file(
     heights: RangeInclusive<u64>,
 ) -> Result<u64> {
     let (dir, name) = Dir::os("").holding(&Dir::os("").resolve(path));
-    let (room, partial) =
-        (OutputRoom::new(&home.setup(&context.stop), &dir)?, name.with_added_extension("partial"));
+    let room = OutputRoom::new(&home.setup(&context.stop), &dir)?;
+    let partial = name.with_added_extension("partial");
     home.check_output(&dir.path(&partial))?;
     let file = dir.open(&partial, Mode::Create)?;
     let written = write_frames(home, node, heights, |offset, bytes| {
@@ -106,15 +103,15 @@ fn write_frames(
 ) -> Result<u64> {
     let (header, (first, to)) = (segment_header(&home.network.chain_id), heights.into_inner());
     write(0, &header)?;
-    let (mut progress, mut from, mut after, mut offset) =
-        (Progress::new(), first, None, header.len() as u64);
+    let mut progress = Progress::new();
+    let (mut from, mut after, mut offset) = (first, None, header.len() as u64);
     while from <= to {
         progress.show("exporting", from - first, to - first + 1);
         let response = node.request(Request::Export { from, to, after })?;
         let Exported { last } = response.parse()?;
         write(offset, &response.bytes)?;
-        (from, after, offset) =
-            (last.height + 1, Some(last.id), offset + response.bytes.len() as u64);
+        offset += response.bytes.len() as u64;
+        (from, after) = (last.height + 1, Some(last.id));
     }
     Ok(offset)
 }

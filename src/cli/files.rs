@@ -1,6 +1,6 @@
 //! The files that a command is given. Each may be a pipe, and `-` is standard input or output.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -29,14 +29,13 @@ pub struct Stream {
 /// Whether a path names "stdin" or "stdout".
 pub fn is_standard(path: &Path, stream: &str) -> bool {
     let number = if stream == "stdin" { 0 } else { 1 };
-    [
-        "-".into(),
-        format!("/dev/{stream}"),
-        format!("/dev/fd/{number}"),
-        format!("/proc/self/fd/{number}"),
-    ]
-    .iter()
-    .any(|name| path == Path::new(name))
+    let names = [
+        "-",
+        &format!("/dev/{stream}"),
+        &format!("/dev/fd/{number}"),
+        &format!("/proc/self/fd/{number}"),
+    ];
+    names.iter().any(|name| path == Path::new(name))
 }
 
 /// Whether it is a file that can be read by position.
@@ -44,19 +43,21 @@ pub fn is_regular(path: &Path) -> bool {
     !is_standard(path, "stdin") && path.is_file()
 }
 
+/// Appends `count` bytes of the file at `path` to `bytes`, or as many as are left.
+pub fn read_up_to(input: impl Read, count: u64, path: &Path, bytes: &mut Vec<u8>) -> Result<usize> {
+    Ok(input.take(count).read_to_end(bytes).map_err(StorageError::io("read", path))?)
+}
+
 impl Context {
     pub(super) fn open_input(&self, path: &Path) -> Result<Stream> {
+        // Without this flag, opening a named pipe would wait for its writer.
+        let no_wait = OFlags::NONBLOCK.bits() as i32;
         let file = match is_standard(path, "stdin") {
             true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-            // A named pipe would wait here for its writer.
-            false => OpenOptions::new()
-                .read(true)
-                .custom_flags(OFlags::NONBLOCK.bits() as i32)
-                .open(path),
+            false => File::options().read(true).custom_flags(no_wait).open(path),
         };
-        let (found, file) = file
-            .and_then(|file| Ok((file.metadata()?, file)))
-            .map_err(StorageError::io("open", path))?;
+        let file = file.map_err(StorageError::io("open", path))?;
+        let found = file.metadata().map_err(StorageError::io("open", path))?;
         // The second reader of a pipe would find it empty.
         let is_new = is_regular(path)
             || path == Path::new("/dev/null")
@@ -67,37 +68,27 @@ impl Context {
 
     /// A whole file, refused if it is longer than `max_bytes`.
     pub(super) fn read_input(&self, path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
-        let (input, mut bytes) = (self.open_input(path)?, vec![]);
-        let too_long = || {
-            format!(
-                "cannot read {}: it has over {max_bytes} bytes, which is the limit",
-                path.display()
-            )
-        };
+        let (input, name, mut bytes) = (self.open_input(path)?, path.display(), vec![]);
+        let too_long =
+            || format!("cannot read {name}: it has over {max_bytes} bytes, which is the limit");
         ensure!(input.file.metadata()?.len() <= max_bytes, too_long());
-        input
-            .take(max_bytes + 1)
-            .read_to_end(&mut bytes)
-            .map_err(StorageError::io("read", path))?;
+        read_up_to(input, max_bytes + 1, path, &mut bytes)?;
         ensure!(bytes.len() as u64 <= max_bytes, too_long());
         Ok(bytes)
     }
 
     /// `None` for a regular file or a new one, which the caller replaces whole.
     pub(super) fn open_output(&self, path: &Path) -> Result<Option<Stream>> {
-        let file = match path.metadata() {
-            _ if is_standard(path, "stdout") => io::stdout().as_fd().try_clone_to_owned()?.into(),
-            Ok(found) if !found.is_file() => File::options()
-                .write(true)
-                .open(path)
-                .with_context(|| format!("cannot write to {}", path.display()))?,
-            _ => return Ok(None),
+        let name = path.display();
+        let file = if is_standard(path, "stdout") {
+            io::stdout().as_fd().try_clone_to_owned()?.into()
+        } else if path.metadata().is_ok_and(|found| !found.is_file()) {
+            let file = File::options().write(true).open(path);
+            file.with_context(|| format!("cannot write to {name}"))?
+        } else {
+            return Ok(None);
         };
-        ensure!(
-            !file.is_terminal(),
-            "{} is a terminal; name a file, or redirect the output",
-            path.display()
-        );
+        ensure!(!file.is_terminal(), "{name} is a terminal; name a file, or redirect the output");
         Ok(Some(Stream { file, stop: self.stop.clone() }))
     }
 }
@@ -134,9 +125,8 @@ impl Read for Stream {
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::OUT, |mut file| {
-            file.write(&bytes[..bytes.len().min(PIPE_BYTES)])
-        })
+        let part = &bytes[..bytes.len().min(PIPE_BYTES)];
+        self.when_ready(PollFlags::OUT, |mut file| file.write(part))
     }
 
     fn flush(&mut self) -> io::Result<()> {

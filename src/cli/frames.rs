@@ -1,16 +1,15 @@
 //! The frames of one file that is being imported, whether it is a regular file or a pipe.
 
-use std::io::{BufReader, Read};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 
 use super::Context;
-use super::files::{Stream, is_regular};
+use super::files::{Stream, is_regular, read_up_to};
 use crate::chain::Setup;
 use crate::config::compression;
 use crate::disk::{Dir, Handle, Mode};
-use crate::error::StorageError;
 use crate::protocol::EMPTY_BLOCK_BYTES;
 use crate::repair::OutputRoom;
 use crate::store::{
@@ -39,15 +38,6 @@ enum Reading {
     /// A pipe is read frame by frame until one is damaged. The rest is then scanned in the spool.
     Pipe(BufReader<Stream>),
     Done,
-}
-
-fn read_up_to(
-    input: &mut impl Read,
-    count: u64,
-    path: &Path,
-    bytes: &mut Vec<u8>,
-) -> Result<usize> {
-    Ok(input.take(count).read_to_end(bytes).map_err(StorageError::io("read", path))?)
 }
 
 impl Frames {
@@ -113,11 +103,11 @@ impl Frames {
                 }
                 Reading::Pipe(input) => {
                     let mut frame = vec![];
-                    read_up_to(input, FRAME_OVERHEAD_BYTES, &self.path, &mut frame)?;
+                    read_up_to(&mut *input, FRAME_OVERHEAD_BYTES, &self.path, &mut frame)?;
                     let length =
                         frame.first_chunk().map_or(0, |length| u64::from_le_bytes(*length));
                     if (EMPTY_BLOCK_BYTES..=PIPED_FRAME_BYTES).contains(&length) {
-                        read_up_to(input, length, &self.path, &mut frame)?;
+                        read_up_to(&mut *input, length, &self.path, &mut frame)?;
                     }
                     if let Some(block) = block_in(&frame).filter(|block| !block.is_empty()) {
                         self.offset += frame.len() as u64;
@@ -172,9 +162,8 @@ impl Frames {
     }
 
     pub fn read_again(&self, offset: u64, length: u64) -> Result<Vec<u8>> {
-        match read_frame(&self.reopen()?, offset, length)? {
-            Some(block) => Ok(block),
-            None => bail!("{} changed while it was being imported", self.path.display()),
-        }
+        let block = read_frame(&self.reopen()?, offset, length)?;
+        block
+            .with_context(|| format!("{} changed while it was being imported", self.path.display()))
     }
 }

@@ -19,43 +19,32 @@ use crate::signal::Stop;
 use crate::store::{BLOCKS_DIR, DATABASE_FILE};
 
 pub fn init(context: &Context, args: &Init) -> Result<()> {
-    let home = make(context, args)?;
-    let (network, root) = (&home.network, home.dir.root().display().to_string());
-    let is_rewarded = |name: &String| keys::public(&home.dir, name).ok() == home.config.reward_to;
-    let rewarded = list_keys(&home.dir)?
-        .into_iter()
-        .find(|name| home.config.reward_to.is_some() && is_rewarded(name));
-    let back_up = rewarded
-        .and_then(|name| key_file(&name).ok())
-        .map(|file| home.dir.path(file).display().to_string());
-    let report = json!({ "back_up": back_up, "datadir": root, "network": network.genesis.name, "chain_id": network.chain_id, "reward_to": home.config.reward_to });
-    context.output.report(&report, |_| {
-        let fields = Fields::default()
-            .add("data directory", &root)
-            .add("network", &network.genesis.name)
-            .add("chain id", network.chain_id);
-        let handing = args
-            .new_network
-            .as_ref()
-            .map(|_| format!("hand {} to whoever joins", home.dir.path(GENESIS_FILE).display()));
-        let back_up =
-            back_up.as_ref().map(|file| format!("{file}, the only way to spend the rewards"));
-        fields
-            .add_all("reward to", home.config.reward_to)
-            .add_all("back up", back_up)
-            .add_all("next", handing)
-            .end()
-    })
+    let Home { dir, network, config: Config { reward_to, .. }, .. } = make(context, args)?;
+    let is_rewarded =
+        |name: &String| reward_to.is_some() && keys::public(&dir, name).ok() == reward_to;
+    let rewarded = list_keys(&dir)?.into_iter().find(is_rewarded).map(|name| key_file(&name));
+    let back_up = rewarded.transpose()?.map(|file| dir.path(file).display().to_string());
+    let root = dir.root().display().to_string();
+    let report = json!({ "back_up": back_up, "datadir": root, "network": network.genesis.name, "chain_id": network.chain_id, "reward_to": reward_to });
+    let next = format!("hand {} to whoever joins", dir.path(GENESIS_FILE).display());
+    let fields = Fields::default()
+        .add("data directory", root)
+        .add("network", &network.genesis.name)
+        .add("chain id", network.chain_id)
+        .add_all("reward to", reward_to)
+        .add_all("back up", back_up.map(|file| file + ", the only way to spend the rewards"))
+        .add_all("next", args.new_network.is_some().then_some(next));
+    context.output.report(&report, |_| fields.end())
 }
 
 /// Everything is checked before anything is written, and `genesis.json` is written before the
 /// chain, so that `ting run` finishes what a crash interrupted.
 pub(super) fn make(context: &Context, args: &Init) -> Result<Home> {
     let dir = &context.dir;
-    let genesis =
-        args.set.iter().try_fold(starting_genesis(context, args)?, |genesis, setting| {
-            set(&genesis, setting).with_context(|| format!("--set {setting}"))
-        })?;
+    let mut genesis = starting_genesis(context, args)?;
+    for setting in &args.set {
+        genesis = set(&genesis, setting).with_context(|| format!("--set {setting}"))?;
+    }
     let refused = "no network can start from this genesis";
     let network = Arc::new(Network::new(genesis).context(refused)?);
     let mut home =

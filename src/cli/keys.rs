@@ -22,12 +22,11 @@ pub fn key(context: &Context, command: &Key) -> Result<()> {
     let (name, key) = match command {
         Key::List => return list(context, dir),
         Key::New { name } => {
-            let was_gone = config
-                .reward_to
-                .filter(|key| reward_warning(dir, &network.genesis, *key).is_some());
-            was_gone.inspect(|key| {
-                log::warn!("rewards still go to {key} (reward_to), which is not in keys/")
-            });
+            if let Some(key) = config.reward_to
+                && reward_warning(dir, &network.genesis, key).is_some()
+            {
+                log::warn!("rewards still go to {key} (reward_to), which is not in keys/");
+            }
             (name, create(dir, name)?)
         }
         Key::Show { name } => (name, public(dir, name)?),
@@ -40,12 +39,9 @@ fn list(context: &Context, dir: &Dir) -> Result<()> {
     let keys = keys.collect::<Result<Vec<_>>>()?;
     let items: Vec<_> =
         keys.iter().map(|(key, name)| json!({ "name": name, "public_key": key })).collect();
-    context.output.report(&json!({ "items": items, "next": null }), |_| {
-        table(
-            ["NAME", "PUBLIC KEY"],
-            keys.iter().map(|(key, name)| [name.clone(), key.to_string()]),
-        )
-    })
+    let rows = keys.iter().map(|(key, name)| [name.clone(), key.to_string()]);
+    let report = json!({ "items": items, "next": null });
+    context.output.report(&report, |_| table(["NAME", "PUBLIC KEY"], rows))
 }
 
 pub fn public(dir: &Dir, name: &str) -> Result<CheckedKey> {
@@ -68,8 +64,15 @@ pub fn resolve(dir: &Dir, text: &str) -> Result<CheckedKey> {
     }
 }
 
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow!("the system gives no random bytes: {error}"))?;
+    Ok(bytes)
+}
+
 pub fn create(dir: &Dir, name: &str) -> Result<CheckedKey> {
-    let file = key_file(name).map_err(anyhow::Error::msg)?;
+    let file = key_file(name)?;
     super::connection::check_owner(dir)?;
     dir.create_dir(KEYS_DIR)?;
     // A node may hold the directory's lock, so two of these commands exclude each other here.
@@ -84,9 +87,7 @@ pub fn create(dir: &Dir, name: &str) -> Result<CheckedKey> {
         "{} exists, and a key is never overwritten; give another name",
         dir.path(&file).display()
     );
-    let mut secret = Hash::ZERO;
-    getrandom::fill(&mut secret.0)
-        .map_err(|error| anyhow!("the system gives no random bytes: {error}"))?;
+    let secret = Hash(random()?);
     dir.replace(file, Mode::CreatePrivate, format!("{secret}\n").as_bytes())?;
     Ok(CheckedKey(public_key(&SigningKey::from(secret.0))))
 }

@@ -74,8 +74,8 @@ pub fn detach() -> io::Result<()> {
                 Item::Line(line) => _ = io::stderr().write_all(&line),
                 Item::Flush(done) => _ = done.send(()),
             }
-            if let Some(dropped @ 1..) =
-                items.is_empty().then(|| DROPPED_LINES.swap(0, Ordering::Relaxed))
+            if items.is_empty()
+                && let dropped @ 1.. = DROPPED_LINES.swap(0, Ordering::Relaxed)
             {
                 log::warn!("{dropped} lines of this log were dropped while nobody read it");
             }
@@ -88,10 +88,8 @@ pub fn detach() -> io::Result<()> {
 /// Call it before the process ends.
 pub fn finish() {
     let (done, written) = bounded(1);
-    if WRITER
-        .get()
-        .is_some_and(|writer| writer.send_timeout(Item::Flush(done), LAST_LINES_TIME).is_ok())
-    {
+    let Some(writer) = WRITER.get() else { return };
+    if writer.send_timeout(Item::Flush(done), LAST_LINES_TIME).is_ok() {
         _ = written.recv_timeout(LAST_LINES_TIME);
     }
 }

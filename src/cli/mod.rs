@@ -63,12 +63,8 @@ struct Reported;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let level = if matches!(cli.command, Command::Run { .. }) {
-        "ting=info"
-    } else {
-        "ting=warn,ting::cli=info"
-    };
-    logs::start(level);
+    let is_node = matches!(cli.command, Command::Run { .. });
+    logs::start(if is_node { "ting=info" } else { "ting=warn,ting::cli=info" });
     std::panic::set_hook(Box::new(|panic| {
         let name = std::thread::current().name().unwrap_or_default().to_owned();
         logs::complain(&format!("the {name} thread {panic}"));
@@ -84,15 +80,12 @@ pub fn main() -> ExitCode {
         .name("main".into())
         .stack_size(THREAD_STACK_BYTES)
         .spawn(|| execute(cli));
+    let main = main.context("cannot start a thread; see `ulimit -v` and `ulimit -u`");
     let status = match main.map(|thread| thread.join()) {
         Ok(Ok(Ok(()))) => ExitCode::SUCCESS,
-        Ok(Ok(Err(error))) => fail(&error).into(),
+        Ok(Ok(Err(error))) | Err(error) => fail(&error).into(),
+        // The panic hook has reported it.
         Ok(Err(_)) => ExitCode::FAILURE,
-        Err(error) => fail(
-            &anyhow::Error::from(error)
-                .context("cannot start a thread; see `ulimit -v` and `ulimit -u`"),
-        )
-        .into(),
     };
     logs::finish();
     status
@@ -116,22 +109,19 @@ fn fail(error: &anyhow::Error) -> u8 {
 }
 
 fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
-    let default_dir = || {
-        dirs::data_dir()
-            .map(|dir| dir.join("ting"))
-            .context("there is no home directory; give --datadir")
-    };
+    let default_dir = || Some(dirs::data_dir()?.join("ting"));
     let is_default_dir = datadir.is_none();
     // A write past the limit on a file's size then fails with an error, instead of ending the process unheard.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    let dir = Dir::os(datadir.map_or_else(default_dir, Ok)?);
+    let root =
+        datadir.or_else(default_dir).context("there is no home directory; give --datadir")?;
+    let mut dir = Dir::os(root);
     let is_read_only = command.only_reads() && connection::is_read_only(&dir);
+    if is_read_only {
+        dir = Dir::new(Arc::new(ReadOnlyDisk::default()), dir.root());
+    }
     let context = &Context {
-        dir: if is_read_only {
-            Dir::new(Arc::new(ReadOnlyDisk::default()), dir.root())
-        } else {
-            dir
-        },
+        dir,
         is_default_dir,
         is_read_only,
         output: Output { json, to_stderr: false },

@@ -7,7 +7,7 @@ use super::args::Waiting;
 use super::connection::{Connection, POLL_INTERVAL};
 use super::output::{Fields, Output};
 use super::{Context, words};
-use crate::api::{Occurrences, Public, Request};
+use crate::api::{Occurrences, Public};
 use crate::control::Client;
 use crate::mempool::{Lookup, Report, Sent, Stage};
 use crate::node::Home;
@@ -19,7 +19,7 @@ use crate::vm::status_name;
 const QUICK_LOOKS: u64 = 100;
 
 /// What it takes to follow a transaction, besides its id.
-pub(super) struct Followed {
+pub(super) struct Tracking {
     /// Tells it from other sends of the same transaction.
     pub token: Option<u64>,
     /// No earlier occurrence is this one.
@@ -49,12 +49,12 @@ pub(super) fn show(
     context: &Context,
     home: &Home,
     sent: Sent,
-    followed: Followed,
+    tracking: Tracking,
     waiting: &Waiting,
 ) -> Result<()> {
     let Sent { id, stage, is_new, notes } = sent;
     notes.iter().for_each(|note| log::warn!("{note}"));
-    let (program, output) = (followed.program, context.output);
+    let (program, output) = (tracking.program, context.output);
     // To fail for that could make the operator pay twice.
     let unprinted = |error: anyhow::Error| {
         let done = if stage == Stage::Dropped { "dropped" } else { "sent" };
@@ -63,9 +63,8 @@ pub(super) fn show(
     let head = Fields::default().add("transaction", id).add_all("program", program);
     let shown =
         Shown { id, program, status: stage, deferred: stage == Stage::Deferred, mined: None };
-    let Some(confirmations) =
-        waiting.confirmations.or(waiting.wait.then_some(1)).filter(|_| stage != Stage::Dropped)
-    else {
+    let confirmations = waiting.confirmations.or(waiting.wait.then_some(1));
+    let Some(confirmations) = confirmations.filter(|_| stage != Stage::Dropped) else {
         let status = match stage {
             Stage::Waiting => "waits in the mempool".into(),
             Stage::Deferred => "deferred; see `ting deferred list`".into(),
@@ -73,35 +72,31 @@ pub(super) fn show(
         };
         output.report(&shown, |_| head.add("status", status).end()).unwrap_or_else(unprinted);
         // Whoever waits wants to be sure.
-        ensure!(
-            notes.is_empty() || !(waiting.wait || waiting.confirmations.is_some()),
-            "it is dropped here, but may be mined all the same"
-        );
+        let is_unsure = confirmations.is_some() && !notes.is_empty();
+        ensure!(!is_unsure, "it is dropped here, but may be mined all the same");
         return Ok(());
     };
     // Standard output has only one JSON object, so the id that comes first goes beside it.
-    Output { json: false, to_stderr: output.json }
-        .report(&(), |()| head.end())
-        .unwrap_or_else(unprinted);
+    let aside = Output { json: false, to_stderr: output.json };
+    aside.report(&(), |()| head.end()).unwrap_or_else(unprinted);
     // One that was known already has no token of this command's.
-    let lookup = followed.token.filter(|_| is_new).map_or(Lookup::Id(id), Lookup::Token);
+    let lookup = tracking.token.filter(|_| is_new).map_or(Lookup::Id(id), Lookup::Token);
     let mut watch =
-        Watch { lookup, id, from: if is_new { followed.from } else { 0 }, report: None };
+        Watch { lookup, id, from: if is_new { tracking.from } else { 0 }, report: None };
     let mined = watch.wait(context, confirmations)?;
     let (trap, coin) = (mined.receipt.trap(), home.network.coin());
     let Watch { id: mined_id, report, .. } = watch;
     let status = report.as_ref().map_or(Stage::Mined, |report| report.status);
     let fields = Fields::default().add_all("mined as", Some(mined_id).filter(|mined| *mined != id));
     let fields = words::receipt(fields.add("height", mined.height), coin, &mined.receipt);
-    output
-        .report(&Shown { id: mined_id, status, mined: Some(mined), ..shown }, |_| fields.end())
-        .unwrap_or_else(unprinted);
+    let shown = Shown { id: mined_id, status, mined: Some(mined), ..shown };
+    output.report(&shown, |_| fields.end()).unwrap_or_else(unprinted);
     match (trap, status, report.is_some_and(|report| report.cancelling)) {
         (Some(trap), ..) => bail!("it was mined, and trapped: {}", status_name(trap)),
-        (_, Stage::Cancelled, _) if !followed.wants_cancellation => {
+        (_, Stage::Cancelled, _) if !tracking.wants_cancellation => {
             bail!("it was cancelled, and is not paid")
         }
-        (_, Stage::Mined, true) if followed.wants_cancellation => {
+        (_, Stage::Mined, true) if tracking.wants_cancellation => {
             bail!("the cancellation came too late: it is paid")
         }
         _ => Ok(()),
@@ -123,9 +118,8 @@ impl Watch {
         let (mut node, mut said) = (None, None);
         for looks in 0.. {
             if node.is_none() {
-                node = Client::connect(&context.dir)
-                    .context("cannot reach the control channel")?
-                    .map(Connection::Remote);
+                let client = Client::connect(&context.dir);
+                node = client.context("cannot reach the control channel")?.map(Connection::Remote);
             }
             let news = match node.as_mut().map(|node| self.look(node)) {
                 Some(Ok(Some(mined))) if mined.confirmations >= confirmations => return Ok(mined),
@@ -151,29 +145,23 @@ impl Watch {
 
     /// Fails if the transaction will never be mined.
     fn look(&mut self, node: &mut Connection) -> Result<Option<Occurrence>> {
-        let Some(report) = node.ask::<Vec<Report>>(Request::Report(self.lookup))?.pop() else {
+        let Some(report) = node.report(self.lookup)? else {
             return self.look_on_chain(node).map(Some);
         };
         let report = self.report.insert(report);
-        self.id = report.id;
+        let id = report.id;
+        self.id = id;
         match (report.height, report.position, report.status) {
             (Some(height), Some(position), _) => {
-                let here = occurrences(node, report.id, height)?
-                    .list
-                    .items
-                    .into_iter()
-                    .filter(|at| at.height == height);
-                Ok(here.take_while(|at| at.position <= position).last())
+                let mut found = occurrences(node, id, height)?.list.items.into_iter();
+                Ok(found.rfind(|at| at.height == height && at.position <= position))
             }
             (.., Stage::Failed) => {
-                match occurrences(node, report.id, self.from)?.list.items.pop() {
-                    Some(trapped) if trapped.receipt.status != 0 => Ok(Some(trapped)),
-                    _ => bail!(
-                        "transaction {} has failed, and is not paid: {}",
-                        report.id,
-                        report.reason.as_deref().unwrap_or_default()
-                    ),
-                }
+                let last = occurrences(node, id, self.from)?.list.items.pop();
+                let is_trap = last.as_ref().is_some_and(|last| last.receipt.status != 0);
+                let reason = report.reason.as_deref().unwrap_or_default();
+                ensure!(is_trap, "transaction {id} has failed, and is not paid: {reason}");
+                Ok(last)
             }
             _ => Ok(None),
         }
@@ -207,6 +195,5 @@ impl Watch {
 }
 
 fn occurrences(node: &mut Connection, id: TxId, from: u64) -> Result<Occurrences> {
-    let page = Page { limit: Some(1_000), cursor: None };
-    node.read(Public::Transaction { id, from, page })
+    node.read(Public::Transaction { id, from, page: Page::largest(None) })
 }

@@ -11,19 +11,18 @@ use crate::p2p::{Absent, PeerInfo};
 use crate::query::Page;
 
 pub fn peers(context: &Context, command: Option<Peers>) -> Result<()> {
-    let home = context.home()?;
     let (done, address, request) = match command {
         Some(Peers::Add { address }) => ("added", address.clone(), Request::AddPeer(address)),
         Some(Peers::Remove { address }) => {
             ("removed", address.clone(), Request::RemovePeer(address))
         }
         None => {
-            // More than `max_peers` and the operator's own can come to.
-            let all = Public::Peers(Page { limit: Some(1_000), cursor: None });
-            return context.output.report(&context.connect(&home, |node| node.read(all))?, list);
+            // One page holds more than `max_peers` and the operator's own can come to.
+            let all = Request::Public(Public::Peers(Page::largest(None)));
+            return context.output.report(&context.ask(all)?, list);
         }
     };
-    context.connect(&home, |node| node.ask::<()>(request))?;
+    context.ask::<()>(request)?;
     context.output.report(&json!({ done: address }), |_| format!("{done} {address}"))
 }
 
@@ -43,12 +42,10 @@ fn list(PeerList { list, unreachable, kept_away }: &PeerList) -> String {
             peer.blocks_received.to_string(),
         ]
     };
+    let heading = ["ADDRESS", "KIND", "HEIGHT", "PING", "CONNECTED", "BLOCKS"];
     let mut text = match &list.items[..] {
         [] => "No peer is connected.\n".into(),
-        peers => table(
-            ["ADDRESS", "KIND", "HEIGHT", "PING", "CONNECTED", "BLOCKS"],
-            peers.iter().map(row),
-        ),
+        peers => table(heading, peers.iter().map(row)),
     };
     for PeerInfo { address, refusal, .. } in &list.items {
         text.extend(refusal.iter().map(|refusal| format!("{address} refused {refusal}\n")));

@@ -13,7 +13,6 @@ use crate::api::{Public, Request};
 use crate::config::GENESIS_FILE;
 use crate::control::Client;
 use crate::node::{Lock, Node, Purpose, check_memory, is_interruption};
-
 use crate::store::{DATABASE_FILE, Store};
 
 pub fn run(context: &Context, mine: bool) -> Result<()> {
@@ -43,11 +42,8 @@ pub fn run(context: &Context, mine: bool) -> Result<()> {
     let descriptors = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
 
-    log::info!(
-        "ting {} opens {root}, on network {:?}",
-        env!("CARGO_PKG_VERSION"),
-        home.network.genesis.name
-    );
+    let (version, network) = (env!("CARGO_PKG_VERSION"), &home.network.genesis.name);
+    log::info!("ting {version} opens {root}, on network {network:?}");
     let durability_log = home.open_durability_log(&lock)?;
     let node = match Node::start(&home, lock, Purpose::Serve, stop.clone()) {
         Err(error) if stop.is_requested() && is_interruption(&error) => return Ok(()),
@@ -75,20 +71,15 @@ fn notify(state: NotifyState) {
 }
 
 pub fn stop(context: &Context) -> Result<()> {
-    let dir = &context.dir;
+    let (dir, root) = (&context.dir, context.dir.root().display());
     // A config.json that was edited badly since the start must not keep the node from stopping.
-    ensure!(
-        dir.exists(".")?,
-        "no node is running in {}, which does not exist",
-        dir.root().display()
-    );
+    ensure!(dir.exists(".")?, "no node is running in {root}, which does not exist");
     let mut node = context.running_node("")?;
     node.request(Request::Stop)?;
     // A stopping node refuses every request, so one that answers is a supervisor's next.
-    let answers = || {
-        Client::connect(dir).is_ok_and(|node| {
-            node.is_some_and(|mut node| node.ask(&Request::Public(Public::Status)).is_ok())
-        })
+    let answers = || match Client::connect(dir) {
+        Ok(Some(mut node)) => node.ask(&Request::Public(Public::Status)).is_ok(),
+        _ => false,
     };
     while !answers() {
         if let Some(_lock) = Lock::try_take(dir)? {

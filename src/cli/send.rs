@@ -7,13 +7,13 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
 use super::args::{Input, Sending};
 use super::connection::{Connection, POLL_INTERVAL};
-use super::outcome::{self, Followed};
+use super::outcome::{self, Tracking};
 use super::output::Fields;
-use super::{Context, Reported, words};
+use super::{Context, Reported, keys, words};
 use crate::api::{Public, Request};
 use crate::clock::{Clock, SystemClock};
 use crate::config::compression;
-use crate::mempool::{self, Draft, Instruction, Lookup, Report, Sent};
+use crate::mempool::{self, Draft, Instruction, Lookup, Sent};
 use crate::node::Home;
 use crate::programs::coin::{self, Coins, Purpose};
 use crate::protocol::{Action, CodeHash, ContractId, Hash, Transaction, encoded_len};
@@ -68,27 +68,17 @@ pub fn deploy(
 
 pub fn call(context: &Context, name: &str, input: Input, sending: &Sending) -> Result<()> {
     let home = context.home()?;
-    send_action(
-        context,
-        &home,
-        Action::Call { program: program(&home, name)?, input: input.bytes(context)? },
-        sending,
-    )
+    let action = Action::Call { program: program(&home, name)?, input: input.bytes(context)? };
+    send_action(context, &home, action, sending)
 }
 
 pub fn query(context: &Context, name: &str, input: Input) -> Result<()> {
     let home = context.home()?;
     let action = Action::Call { program: program(&home, name)?, input: input.bytes(context)? };
     let result: CallResult = context.connect(&home, |node| node.read(Public::Query(action)))?;
-    context.output.report(&result, |result| {
-        words::receipt(
-            Fields::default().add("output", &result.output),
-            home.network.coin(),
-            &result.receipt,
-        )
-        .add_all("cause", &result.trap)
-        .end()
-    })?;
+    let fields = Fields::default().add("output", &result.output);
+    let fields = words::receipt(fields, home.network.coin(), &result.receipt);
+    context.output.report(&result, |_| fields.add_all("cause", &result.trap).end())?;
     if result.receipt.status == 0 { Ok(()) } else { Err(Reported.into()) }
 }
 
@@ -125,7 +115,8 @@ pub(super) fn send_action(
         }
         None => Draft::Whole(Transaction { compute_limit, state_limit, action }),
     };
-    send(context, home, node, draft, sending, program)
+    let tip_height = status(&mut node)?.height;
+    send(context, home, node, tip_height, draft, sending, program)
 }
 
 pub(super) fn send_transfer(
@@ -135,17 +126,16 @@ pub(super) fn send_transfer(
     sending: &Sending,
 ) -> Result<()> {
     let mut node = context.running_node(NEEDS_A_NODE)?;
+    let fee = sending.fee.map(|fee| checked_fee(home, fee, sending.allow_high_fee)).transpose()?;
+    let Status { height, min_fee, .. } = status(&mut node)?;
     let draft = Draft::Unsigned {
         key: sending.key.clone(),
         purpose,
-        fee: match sending.fee {
-            Some(fee) => checked_fee(home, fee, sending.allow_high_fee)?,
-            None => status(&mut node)?.min_fee,
-        },
+        fee: fee.unwrap_or(min_fee),
         compute_limit: sending.compute_limit.unwrap_or(coin::COMPUTE_LIMIT),
         state_limit: sending.state_limit.unwrap_or(coin::STATE_LIMIT),
     };
-    send(context, home, node, draft, sending, None)
+    send(context, home, node, height, draft, sending, None)
 }
 
 fn status(node: &mut Connection) -> Result<Status> {
@@ -170,41 +160,30 @@ fn estimate(node: &mut Connection, action: &Action) -> Result<(u64, u64)> {
     if receipt.status != 0 {
         bail!("it would trap, so it was not sent: {}", trap.unwrap_or(receipt.status_name));
     }
-    Ok((
-        receipt.compute.saturating_mul(2).saturating_add(100_000),
-        receipt.state.saturating_mul(2).saturating_add(8),
-    ))
+    let twice = |used: u64, spare| used.saturating_mul(2).saturating_add(spare);
+    Ok((twice(receipt.compute, 100_000), twice(receipt.state, 8)))
 }
 
 fn send(
     context: &Context,
     home: &Home,
     mut node: Connection,
+    tip_height: u64,
     draft: Draft,
     sending: &Sending,
     program: Option<ContractId>,
 ) -> Result<()> {
-    let token =
-        getrandom::u64().map_err(|error| anyhow!("the system gives no random bytes: {error}"))?;
+    let token = u64::from_le_bytes(keys::random()?);
     let insists = sending.compute_limit.is_some() && sending.state_limit.is_some();
-    let instruction = Instruction::Send(mempool::Sending {
-        draft,
-        at_height: sending.at_height.unwrap_or(0),
-        insists,
-        token,
-    });
-    let from = status(&mut node)?.height + 1;
+    let at_height = sending.at_height.unwrap_or(0);
+    let instruction = Instruction::Send(mempool::Sending { draft, at_height, insists, token });
     let sent = match node.request(Request::Obey(instruction)) {
         Err(failure) if failure.code == STOPPING => find_out(context, home, token)?,
         answer => answer?.parse()?,
     };
-    outcome::show(
-        context,
-        home,
-        sent,
-        Followed { token: Some(token), from, program, wants_cancellation: false },
-        &sending.waiting,
-    )
+    let from = tip_height + 1;
+    let tracking = Tracking { token: Some(token), from, program, wants_cancellation: false };
+    outcome::show(context, home, sent, tracking, &sending.waiting)
 }
 
 /// The node ended before it answered. To fail now could make the operator pay twice, so this looks
@@ -212,10 +191,7 @@ fn send(
 fn find_out(context: &Context, home: &Home, token: u64) -> Result<Sent> {
     let deadline = SystemClock.uptime() + ENDING_TIME;
     let found = loop {
-        match context
-            .apart()
-            .connect(home, |node| node.ask::<Vec<Report>>(Request::Report(Lookup::Token(token))))
-        {
+        match context.apart().connect(home, |node| node.report(Lookup::Token(token))) {
             Err(error) if outcome::is_node_gone(&error) && SystemClock.uptime() < deadline => {
                 std::thread::sleep(POLL_INTERVAL)
             }
@@ -225,7 +201,6 @@ fn find_out(context: &Context, home: &Home, token: u64) -> Result<Sent> {
     let unknown = "the node stopped, and MAY HAVE STORED the transaction; see `ting tx list --all` before you send it again";
     let report = found
         .context(unknown)?
-        .pop()
         .context("the node stopped before it stored the transaction, so nothing was sent")?;
     let notes =
         vec!["the node stopped, but had stored the transaction, and offers it when it runs".into()];

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::args::{Deferred, Paging, Tx};
-use super::outcome::{self, Followed};
+use super::outcome::{self, Tracking};
 use super::output::{Fields, plural, table};
 use super::send::checked_fee;
 use super::{Context, show, words};
@@ -26,40 +26,31 @@ struct Found {
 pub fn show(context: &Context, id: TxId, page: Paging) -> Result<()> {
     let home = context.home()?;
     let found = context.connect(&home, |node| {
-        let own = node.ask::<Vec<Report>>(Request::Report(Lookup::Id(id)))?.pop();
-        Ok(Found {
-            own,
-            occurrences: node.read(Public::Transaction { id, from: 0, page: page.into() })?,
-        })
+        let own = node.report(Lookup::Id(id))?;
+        let occurrences = node.read(Public::Transaction { id, from: 0, page: page.into() })?;
+        Ok(Found { occurrences, own })
     })?;
     context.output.report(&found, |Found { occurrences, own }| {
-        let contents = occurrences
-            .contents
-            .as_ref()
-            .or(own.as_ref().filter(|own| own.id == id).and_then(|own| own.contents.as_ref()));
-        let head =
-            contents.map(|contents| words::contents(Fields::default(), contents).end() + "\n");
-        let places = occurrences.list.items.iter().map(|at| {
-            let place = format!(
-                "{}, position {}, {}",
-                at.height,
-                at.position,
-                plural(at.confirmations, "confirmation")
-            );
+        let Occurrences { list, pending, contents } = occurrences;
+        let own_contents = own.iter().filter(|own| own.id == id).flat_map(|own| &own.contents);
+        let mut text = String::new();
+        if let Some(contents) = contents.iter().chain(own_contents).next() {
+            text += &(words::contents(Fields::default(), contents).end() + "\n");
+        }
+        for at in &list.items {
+            let confirmations = plural(at.confirmations, "confirmation");
+            let place = format!("{}, position {}, {confirmations}", at.height, at.position);
             let fields = Fields::default().add("height", place).add("block", at.block);
-            words::receipt(fields, home.network.coin(), &at.receipt).end() + "\n"
-        });
-        let state = match (own.as_ref().and_then(|own| fate(id, own)), occurrences.pending) {
-            (Some(fate), _) => fate,
-            (None, true) => "It waits in the mempool.\n".into(),
-            (None, false) if occurrences.list.items.is_empty() => {
-                "It is neither on the canonical chain nor in the mempool.\n".into()
-            }
-            (None, false) => String::new(),
-        };
-        head.into_iter().chain(places).collect::<String>()
-            + &state
-            + &show::more(occurrences.list.next.as_ref())
+            text += &(words::receipt(fields, home.network.coin(), &at.receipt).end() + "\n");
+        }
+        if let Some(fate) = own.as_ref().and_then(|own| fate(id, own)) {
+            text += &fate;
+        } else if *pending {
+            text += "It waits in the mempool.\n";
+        } else if list.items.is_empty() {
+            text += "It is neither on the canonical chain nor in the mempool.\n";
+        }
+        text + &show::more(list.next.as_ref())
     })
 }
 
@@ -91,7 +82,10 @@ fn fate(asked: TxId, own: &Report) -> Option<String> {
 pub fn tx(context: &Context, command: Tx) -> Result<()> {
     let home = context.home()?;
     let (instruction, waiting) = match command {
-        Tx::List { all } => return list(context, if all { Lookup::All } else { Lookup::Unmined }),
+        Tx::List { all } => {
+            let lookup = if all { Lookup::All } else { Lookup::Unmined };
+            return list(context, lookup, ["STATUS", "ID", "ABOUT"], status_row);
+        }
         Tx::Bump { id, fee, allow_high_fee, waiting } => {
             (Instruction::Bump { id, fee: checked_fee(&home, fee, allow_high_fee)? }, waiting)
         }
@@ -108,56 +102,42 @@ pub fn tx(context: &Context, command: Tx) -> Result<()> {
                 .into(),
         );
     }
-    outcome::show(
-        context,
-        &home,
-        sent,
-        Followed { token: None, from: 0, program: None, wants_cancellation },
-        &waiting,
-    )
+    let tracking = Tracking { token: None, from: 0, program: None, wants_cancellation };
+    outcome::show(context, &home, sent, tracking, &waiting)
 }
 
-fn reports(context: &Context, lookup: Lookup) -> Result<List<Report>> {
-    Ok(List {
-        items: context.connect(&context.home()?, |node| node.ask(Request::Report(lookup)))?,
-        next: None,
-    })
+/// Prints the operator's transactions that `lookup` finds, each as a `row` of a table.
+fn list(
+    context: &Context,
+    lookup: Lookup,
+    heading: [&str; 3],
+    row: fn(&Report) -> [String; 3],
+) -> Result<()> {
+    let list = List { items: context.ask(Request::Report(lookup))?, next: None };
+    context.output.report(&list, |list| table(heading, list.items.iter().map(row)))
 }
 
-fn list(context: &Context, lookup: Lookup) -> Result<()> {
-    context.output.report(&reports(context, lookup)?, |list| {
-        let row = |own: &Report| {
-            let does = match &own.contents {
-                _ if own.cancelling && own.status != Stage::Mined => {
-                    Some("cancels a transaction".into())
-                }
-                contents => contents.as_ref().map(|contents| words::does(&contents.does)),
-            };
-            let height = own.height.map(|height| format!("at height {height}"));
-            let about: Vec<_> = does.into_iter().chain(height).chain(own.reason.clone()).collect();
-            [words::word(&own.status), own.id.to_string(), about.join("; ")]
-        };
-        table(["STATUS", "ID", "ABOUT"], list.items.iter().map(row))
-    })
+fn status_row(own: &Report) -> [String; 3] {
+    let does = match own.cancelling && own.status != Stage::Mined {
+        true => Some("cancels a transaction".into()),
+        false => own.contents.as_ref().map(|contents| words::does(&contents.does)),
+    };
+    let height = own.height.map(|height| format!("at height {height}"));
+    let about: Vec<_> = does.into_iter().chain(height).chain(own.reason.clone()).collect();
+    [words::word(&own.status), own.id.to_string(), about.join("; ")]
+}
+
+fn deferred_row(own: &Report) -> [String; 3] {
+    let reason = own.limits.map_or(format!("height {}", own.at_height), |_| "higher limits".into());
+    let bytes = own.contents.as_ref().map_or(0, |contents| contents.bytes);
+    [reason, bytes.to_string(), own.id.to_string()]
 }
 
 pub fn deferred(context: &Context, command: &Deferred) -> Result<()> {
-    if let Deferred::Drop { id } = *command {
-        let sent: Sent = context
-            .connect(&context.home()?, |node| node.ask(Request::Obey(Instruction::Drop(id))))?;
-        sent.notes.iter().for_each(|note| log::warn!("{note}"));
-        return context.output.report(&json!({ "dropped": id }), |_| format!("dropped {id}"));
-    }
-    context.output.report(&reports(context, Lookup::Deferred)?, |list| {
-        let row = |own: &Report| {
-            let reason =
-                own.limits.map_or(format!("height {}", own.at_height), |_| "higher limits".into());
-            [
-                reason,
-                own.contents.as_ref().map_or(0, |contents| contents.bytes).to_string(),
-                own.id.to_string(),
-            ]
-        };
-        table(["WAITS FOR", "BYTES", "ID"], list.items.iter().map(row))
-    })
+    let Deferred::Drop { id } = *command else {
+        return list(context, Lookup::Deferred, ["WAITS FOR", "BYTES", "ID"], deferred_row);
+    };
+    let sent: Sent = context.ask(Request::Obey(Instruction::Drop(id)))?;
+    sent.notes.iter().for_each(|note| log::warn!("{note}"));
+    context.output.report(&json!({ "dropped": id }), |_| format!("dropped {id}"))
 }

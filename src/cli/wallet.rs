@@ -21,16 +21,14 @@ pub fn kv(context: &Context, command: Kv) -> Result<()> {
         Kv::Get { key, height } => {
             let read =
                 RecordRead { key: RecordKey::of(&program, key.as_bytes()), height, proof: false };
-            return print_value(
-                context,
-                &key,
-                context.connect(&home, |node| whole_record(node, read))?,
-            );
+            let record = context.connect(&home, |node| whole_record(node, read))?;
+            return print_value(context, &key, record);
         }
         Kv::Put { key, value, value_file, sending } => {
-            let value = value_file.map_or(Ok(value.unwrap_or_default().into()), |path| {
-                send::read_file(context, &path)
-            })?;
+            let value = match value_file {
+                Some(path) => send::read_file(context, &path)?,
+                None => value.unwrap_or_default().into(),
+            };
             (Op::Put { key: key.into(), value }, sending)
         }
         Kv::Delete { key, sending } => (Op::Delete { key: key.into() }, sending),
@@ -74,10 +72,10 @@ pub fn coin(context: &Context, command: Coin) -> Result<()> {
     send::program(&home, "coin")?;
     match command {
         Coin::Balance { public_key, key } => {
-            let owner = public_key.map_or_else(
-                || keys::public(&home.dir, &key),
-                |text| keys::resolve(&home.dir, &text),
-            )?;
+            let owner = match public_key {
+                Some(text) => keys::resolve(&home.dir, &text)?,
+                None => keys::public(&home.dir, &key)?,
+            };
             let AccountJson { at_tip, height, .. } =
                 context.connect(&home, |node| node.read(Public::Account(Hash(owner.0))))?;
             let report = json!({ "public_key": owner, "balance": at_tip.balance.0, "nonce": at_tip.nonce, "height": height });

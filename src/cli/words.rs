@@ -10,10 +10,7 @@ use crate::vm::status_name;
 
 /// An enum's name as JSON has it.
 pub(super) fn word(value: &impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|value| value.as_str().map(String::from))
-        .unwrap_or_default()
+    serde_json::to_value(value).and_then(serde_json::from_value).unwrap_or_default()
 }
 
 /// What an event of `coin` says. `None` for any other.
@@ -74,16 +71,12 @@ pub(super) fn contents(fields: Fields, contents: &Contents) -> Fields {
         _ => None,
     };
     let signed = contents.signed_by.as_ref();
+    let from = signed.map(|by| format!("{}, nonce {}", CheckedKey(by.sender.0), by.nonce));
+    let limits = format!("compute {}, state {}", contents.compute_limit, contents.state_limit);
     fields
         .add("does", does(&contents.does))
         .add_all("input", input)
-        .add_all(
-            "from",
-            signed.map(|by| format!("{}, nonce {}", CheckedKey(by.sender.0), by.nonce)),
-        )
+        .add_all("from", from)
         .add_all("fee", signed.map(|by| by.fee))
-        .add(
-            "limits",
-            format!("compute {}, state {}", contents.compute_limit, contents.state_limit),
-        )
+        .add("limits", limits)
 }

@@ -1,5 +1,7 @@
 //! Signing keys: `keys/NAME.key` holds 32 secret bytes, as hex.
 
+use anyhow::{Context as _, ensure};
+
 use super::{DEV_NETWORK, FileError, KEYS_DIR, KEYS_LOCK_FILE};
 use crate::disk::Dir;
 use crate::programs::coin::{CheckedKey, SigningKey};
@@ -21,24 +23,18 @@ pub fn read_key(dir: &Dir, file: &str) -> Result<Option<SigningKey>, FileError> 
 }
 
 /// The file of the key with this name.
-pub fn key_file(name: &str) -> Result<String, String> {
+pub fn key_file(name: &str) -> anyhow::Result<String> {
     let is_plain = (1..=64).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    match is_plain {
-        true => Ok(format!("{KEYS_DIR}/{name}.key")),
-        false => {
-            Err(format!("{name:?} is not a key's name: use 1 to 64 letters, digits, `-` and `_`"))
-        }
-    }
+    ensure!(is_plain, "{name:?} is not a key's name: use 1 to 64 letters, digits, `-` and `_`");
+    Ok(format!("{KEYS_DIR}/{name}.key"))
 }
 
 /// The key with this name. A name that has none is an error too.
 pub fn load_key(dir: &Dir, name: &str) -> anyhow::Result<SigningKey> {
-    read_key(dir, &key_file(name).map_err(anyhow::Error::msg)?)?.ok_or_else(|| {
-        anyhow::anyhow!(
-            "there is no key {name:?} in {}; `ting key new {name}` makes one",
-            dir.path(KEYS_DIR).display()
-        )
+    read_key(dir, &key_file(name)?)?.with_context(|| {
+        let keys = dir.path(KEYS_DIR);
+        format!("there is no key {name:?} in {}; `ting key new {name}` makes one", keys.display())
     })
 }
 

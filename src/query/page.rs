@@ -25,6 +25,11 @@ pub struct List<T> {
 }
 
 impl Page {
+    /// As many items as a page may have.
+    pub(crate) fn largest(cursor: Option<Hex>) -> Self {
+        Self { limit: Some(MAX_ITEMS), cursor }
+    }
+
     pub(crate) fn limit(&self) -> Answer<usize> {
         match self.limit.unwrap_or(DEFAULT_ITEMS) {
             limit @ 1..=MAX_ITEMS => Ok(limit as usize),
