@@ -9,7 +9,6 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::api::Api;
-
 use crate::error::Result;
 use crate::query::{Answer, Kind};
 use crate::store::{segment_name, segment_numbers};
@@ -33,11 +32,8 @@ pub fn text(api: &Api) -> Answer<String> {
         let holds = warnings.iter().any(|warning| warning.cause == Some(cause));
         causes.get_or_create(&[("cause", label)]).set(holds.into());
     }
-    registry.register(
-        "not_ready",
-        "1 for each cause of a warning that keeps the node from being ready",
-        causes,
-    );
+    let help = "1 for each cause of a warning that keeps the node from being ready";
+    registry.register("not_ready", help, causes);
 
     let meters = &api.setup.meters;
     for (name, help, histogram) in [
@@ -62,14 +58,11 @@ fn chain(api: &Api) -> Vec<Reading> {
     let durability = status.durability;
     let unforced_age =
         if durability.unforced_commits == 0 { 0 } else { durability.seconds_since_forced };
+    let tip_age = api.setup.clock.time_ms().saturating_sub(chain.tip_time_ms) / 1000;
     vec![
         ("height", "The tip's height", status.height),
         ("best_header_height", "The best header's height", status.best_header_height),
-        (
-            "tip_age_seconds",
-            "How long ago the tip is dated",
-            api.setup.clock.time_ms().saturating_sub(chain.tip_time_ms) / 1000,
-        ),
+        ("tip_age_seconds", "How long ago the tip is dated", tip_age),
         ("caught_up", "1 while the node is ready", api.unready().is_none().into()),
         ("settled_height", "The highest settled block", status.settled_height),
         ("undo_pruned_height", "The highest block without undo data", status.undo_pruned),
@@ -89,27 +82,20 @@ fn chain(api: &Api) -> Vec<Reading> {
 
 fn resources(api: &Api) -> Result<Vec<Reading>> {
     let (dir, settings) = (&api.setup.dir, &api.setup.settings);
-    let segments = segment_numbers(dir)?
-        .into_iter()
-        .map(|file| dir.length(segment_name(file)))
-        .sum::<Result<u64>>()?;
+    let lengths = segment_numbers(dir)?.into_iter().map(|file| dir.length(segment_name(file)));
+    let segments = lengths.sum::<Result<u64>>()?;
+    let database = dir.length(&settings.store.file)?;
+    let free = dir.space(api.setup.least_spare()?.1)?.free_bytes;
+    let cache_limit = settings.store.cache_bytes as u64;
     let (blocks, programs) = (api.reader.blocks.cached().1, api.setup.vm.cached_bytes());
     let meters = &api.setup.meters;
     Ok(vec![
         ("block_cache_bytes", "Blocks kept in memory", blocks as u64),
         ("program_cache_bytes", "Decoded programs kept in memory", programs as u64),
-        (
-            "db_cache_limit_bytes",
-            "The most state that is cached",
-            settings.store.cache_bytes as u64,
-        ),
-        ("database_bytes", "The length of chain.redb", dir.length(&settings.store.file)?),
+        ("db_cache_limit_bytes", "The most state that is cached", cache_limit),
+        ("database_bytes", "The length of chain.redb", database),
         ("block_files_bytes", "The length of all block files", segments),
-        (
-            "disk_free_bytes",
-            "Free space on the fullest disk that is written",
-            dir.space(api.setup.least_spare()?.1)?.free_bytes,
-        ),
+        ("disk_free_bytes", "Free space on the fullest disk that is written", free),
         ("disk_reserve_bytes", "The free space below which storing stops", settings.min_free_bytes),
         ("http_connections", "Open HTTP connections", meters.http_connections.get() as u64),
         ("http_buffered_bytes", "Held for HTTP clients", meters.http_buffered_bytes.get() as u64),

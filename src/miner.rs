@@ -81,14 +81,10 @@ impl Miner {
         block.header.nonce = u128::from(clock.time_ms()) << 64 | began.as_nanos();
         while !block.header.grind(ATTEMPTS) {
             self.api.check_wanted()?;
-            let life = if shared.pool.read().arrivals() == arrivals {
-                TEMPLATE_LIFE
-            } else {
-                TEMPLATE_LIFE_WITH_NEWS
-            };
-            if shared.chain.get().metadata.tip.id != block.header.parent
-                || clock.uptime() > began + life
-            {
+            let has_news = shared.pool.read().arrivals() != arrivals;
+            let life = if has_news { TEMPLATE_LIFE_WITH_NEWS } else { TEMPLATE_LIFE };
+            let has_moved = shared.chain.get().metadata.tip.id != block.header.parent;
+            if has_moved || clock.uptime() > began + life {
                 return Ok(None);
             }
         }
@@ -97,8 +93,8 @@ impl Miner {
         }
         let block = CheckedBlock::new(block).map_err(|error| Kind::Storage.because(error))?;
         let key = BlockKey::of(&block.header, block.id());
-        Ok((self.api.connect(block, Source::Mined, Duration::MAX)? == PushResult::Connected)
-            .then_some(key))
+        let result = self.api.connect(block, Source::Mined, Duration::MAX)?;
+        Ok((result == PushResult::Connected).then_some(key))
     }
 
     /// One round of continuous mining. Returns how long it is until the next block is due.
@@ -109,9 +105,8 @@ impl Miner {
         }
         let template = self.template()?;
         let claim = self.api.setup.network.coin().map(coin::claim_reward);
-        if !pause.is_zero()
-            && template.transactions.iter().all(|transaction| Some(transaction) == claim.as_ref())
-        {
+        let is_empty = template.transactions.iter().all(|mined| Some(mined) == claim.as_ref());
+        if !pause.is_zero() && is_empty {
             return Ok(pause);
         }
         self.mine(template).map(|_| Duration::ZERO)
@@ -125,11 +120,8 @@ impl Miner {
             return Ok(Duration::ZERO);
         }
         let view = self.api.reader.view()?;
-        let due_ms = view
-            .header(&view.metadata.tip)?
-            .header
-            .time_ms
-            .saturating_add(genesis.block_interval_ms);
+        let tip_time_ms = view.header(&view.metadata.tip)?.header.time_ms;
+        let due_ms = tip_time_ms.saturating_add(genesis.block_interval_ms);
         Ok(Duration::from_millis(due_ms.saturating_sub(self.api.setup.clock.time_ms())))
     }
 }

@@ -24,27 +24,19 @@ impl Api {
 
     /// Those about the world around the chain. Unlike the others, no role logs them as it meets them.
     pub fn outside_warnings(&self) -> Vec<Warning> {
-        let clock = &self.setup.clock;
-        let idle_secs = clock
-            .uptime()
-            .as_secs()
-            .saturating_sub(self.shared.chain_ran_at.load(Ordering::Relaxed));
+        let ran_at = self.shared.chain_ran_at.load(Ordering::Relaxed);
+        let idle_secs = self.setup.clock.uptime().as_secs().saturating_sub(ran_at);
         let stuck = (idle_secs >= STUCK_SECS).then(|| {
             Cause::Stuck.warning(format!(
                 "a step or a write has not ended for {idle_secs} s; see whether the disk hangs"
             ))
         });
-        let files = self.shared.file_warnings.lock().clone().into_iter().map(Warning::from);
-        let own = [
-            self.tip_ahead().map(|text| Cause::Clock.warning(text)),
-            stuck,
-            self.log_trouble().map(Into::into),
-        ];
-        own.into_iter()
-            .flatten()
-            .chain(files)
-            .chain(self.shared.peers.listing.get().warnings.clone())
-            .collect()
+        let mut warnings = Vec::from_iter(self.tip_ahead().map(|text| Cause::Clock.warning(text)));
+        warnings.extend(stuck);
+        warnings.extend(self.log_trouble().map(Warning::from));
+        warnings.extend(self.shared.file_warnings.lock().iter().cloned().map(Warning::from));
+        warnings.extend(self.shared.peers.listing.get().warnings.clone());
+        warnings
     }
 
     /// Too slow for every status, so `watch` does it.
@@ -76,23 +68,17 @@ impl Api {
         log.failure().or_else(|| {
             let space = dir.at("").space(log.path()).ok().filter(|_| log.path().is_file())?;
             let is_apart = dir.space(".").is_ok_and(|own| own.device != space.device);
-            (is_apart && space.free_bytes < reserve).then(|| {
-                format!(
-                    "low disk: {} MiB are free for {}",
-                    space.free_bytes >> 20,
-                    log.path().display()
-                )
-            })
+            let (mib, path) = (space.free_bytes >> 20, log.path().display());
+            let is_low = is_apart && space.free_bytes < reserve;
+            is_low.then(|| format!("low disk: {mib} MiB are free for {path}"))
         })
     }
 
     /// Why a block mined now would begin a branch that no other node follows.
     pub fn wrong_clock(&self) -> Option<String> {
         let listing = self.shared.peers.listing.get();
-        let of_peers = listing
-            .warnings
-            .iter()
-            .find(|warning| listing.slow_clock && warning.cause == Some(Cause::Clock));
+        let is_slow_clock = |it: &&Warning| listing.slow_clock && it.cause == Some(Cause::Clock);
+        let of_peers = listing.warnings.iter().find(is_slow_clock);
         self.tip_ahead().or(of_peers.map(|warning| warning.text.clone()))
     }
 

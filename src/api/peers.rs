@@ -68,16 +68,13 @@ impl Peers {
         let listed = file.listed(&in_config);
         let unheard = !listed.configured.is_empty();
         let listing = Listing { learnt: file.learnt.clone(), unheard, ..Listing::default() };
+        let soon = clock.uptime() + REDIAL_TIME;
         Ok(Self {
             listed: Published::new(listed),
             listing: Published::new(listing),
             answered: Bell::default(),
             in_config,
-            expected_until: if file.had_peers {
-                clock.uptime() + REDIAL_TIME
-            } else {
-                Duration::ZERO
-            },
+            expected_until: if file.had_peers { soon } else { Duration::ZERO },
             file: Mutex::new(file),
         })
     }

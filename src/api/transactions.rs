@@ -28,13 +28,10 @@ impl Api {
         }
         let mut sent =
             self.ask(&self.roles.mempool, |reply| PoolCommand::Obey(instruction, reply))??;
-        if sent.stage == Stage::Dropped && sent.notes.is_empty() {
-            let doubt = |reason| {
-                format!(
-                    "if this node was restored from a backup, it may have been mined since: {reason}"
-                )
-            };
-            sent.notes.extend(self.why_behind().map(doubt));
+        let is_dropped_for_sure = sent.stage == Stage::Dropped && sent.notes.is_empty();
+        if is_dropped_for_sure && let Some(reason) = self.why_behind() {
+            let doubt = "if this node was restored from a backup, it may have been mined since";
+            sent.notes.push(format!("{doubt}: {reason}"));
         }
         Ok(sent)
     }
@@ -94,11 +91,8 @@ impl Api {
     }
 
     pub(super) fn account(&self, key: Hash) -> Answer<AccountJson> {
-        let coin = self
-            .setup
-            .network
-            .coin()
-            .ok_or_else(|| Kind::NotFound.because("this network has no `coin` program"))?;
+        let no_coin = || Kind::NotFound.because("this network has no `coin` program");
+        let coin = self.setup.network.coin().ok_or_else(no_coin)?;
         // Held while the view is opened, so that no transaction leaves for a block that the view lacks.
         let pool = self.shared.pool.read();
         let view = self.reader.view()?;

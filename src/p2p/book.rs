@@ -127,6 +127,12 @@ impl Machine {
         })
     }
 
+    /// The configured addresses, but for this node's own: one list may serve a whole network.
+    pub(super) fn configured_others(&self) -> impl Iterator<Item = (&PeerAddress, &Entry)> {
+        let is_own = |entry: &Entry| entry.identity.is_some_and(|it| it.1 == self.settings.node);
+        self.book.configured.iter().filter(move |(_, entry)| !is_own(entry))
+    }
+
     pub(super) fn dial(&mut self) {
         let learnt_is_due = self.now >= self.book.dial_learnt_at;
         if learnt_is_due {

@@ -93,10 +93,10 @@ impl Machine {
             return;
         }
         let (abandon, handover) = (self.hopeless(), &mut self.handover);
-        // A node with no peers need not ask.
-        let needs = !handover.knows_needs && !self.peers.is_empty();
-        if handover.blocks.is_empty() && handover.headers.is_empty() && abandon.is_none() && !needs
-        {
+        // An empty batch only asks the chain what it needs, which is of no use without a peer.
+        let asks_needs = !handover.knows_needs && !self.peers.is_empty();
+        let is_empty = handover.blocks.is_empty() && handover.headers.is_empty();
+        if is_empty && abandon.is_none() && !asks_needs {
             return;
         }
         handover.blocks.sort_by_key(|(delivery, _)| delivery.block);
@@ -141,10 +141,8 @@ impl Machine {
             (refusal, self.peers.get_mut(&id))
         {
             let wait = Duration::from_millis(lead_ms - MAX_CLOCK_LEAD_MS);
-            peer.early = Some(Early {
-                lead: Duration::from_millis(*lead_ms),
-                until: self.now.saturating_add(wait),
-            });
+            let until = self.now.saturating_add(wait);
+            peer.early = Some(Early { lead: Duration::from_millis(*lead_ms), until });
         }
         match refusal {
             Refusal::UnknownParent(_) | Refusal::NoRoom => {}

@@ -156,10 +156,8 @@ impl Machine {
         match message {
             Message::Hello(hello) if hello.chain_id != self.settings.chain_id => {
                 let (ours, theirs) = (self.settings.chain_id, hello.chain_id);
-                self.close(
-                    id,
-                    &format!("the two nodes are on different chains, {ours} and {theirs}"),
-                );
+                let reason = format!("the two nodes are on different chains, {ours} and {theirs}");
+                self.close(id, &reason);
             }
             Message::Hello(hello) => self.welcome(id, dialled, address, &hello),
             Message::Goodbye(reason) => self.dismissed(id, &reason),
@@ -182,13 +180,13 @@ impl Machine {
         if self.turn_away(id, host) {
             return;
         }
-        let advertised = (hello.advertise && Scope::of(at.ip()).is_some()).then_some(listens);
+        let may_be_named = hello.advertise && hello.port != 0 && Scope::of(at.ip()).is_some();
         let link = Link {
             address: at,
             dialled,
             host,
             identity,
-            advertised: advertised.filter(|_| hello.port != 0),
+            advertised: may_be_named.then_some(listens),
             began: self.now,
             awaits_addresses: false,
             round_trip: None,
@@ -201,9 +199,9 @@ impl Machine {
             self.book.learn(address, host);
         }
         let (talk, supply, offers, early, refused_tip) = Default::default();
+        let peer = Peer { link, tip: hello.tip, talk, supply, offers, early, refused_tip };
         self.links.opening.remove(&id);
-        self.peers
-            .insert(id, Peer { link, tip: hello.tip, talk, supply, offers, early, refused_tip });
+        self.peers.insert(id, peer);
         self.close_twin(identity);
     }
 

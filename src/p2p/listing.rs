@@ -59,8 +59,7 @@ impl Machine {
             blocks_received: supply.delivered_blocks,
             refusal: link.refusal.clone(),
         };
-        let configured = &self.book.configured;
-        let unreachable = configured.iter().filter(|(_, entry)| !self.is_linked(entry));
+        let unreachable = self.book.configured.iter().filter(|(_, entry)| !self.is_linked(entry));
         let unreachable = unreachable.map(|(address, entry)| Absent {
             address: address.to_string(),
             reason: entry.error.clone().unwrap_or_else(|| "it is being dialled".into()),
@@ -68,30 +67,15 @@ impl Machine {
         let bans = self.links.bans.iter().filter(|(_, (until, _))| *until > self.now);
         let bans =
             bans.map(|(host, (_, why))| Absent { address: host.to_string(), reason: why.clone() });
-        // One list of peers may serve a whole network, and so name this node too.
-        let others = || {
-            configured.iter().filter(|(_, entry)| {
-                entry.identity.is_none_or(|(_, node)| node != self.settings.node)
-            })
-        };
-        let lost: Option<Vec<_>> = others()
-            .map(|(address, entry)| {
-                Some((
-                    address.to_string(),
-                    entry.error.as_deref().filter(|_| !self.is_linked(entry))?,
-                ))
-            })
-            .collect();
-        let lost = lost.unwrap_or_default();
         Listing {
             peers: self.peers.values().map(info).collect(),
             unreachable: unreachable.collect(),
             kept_away: bans.collect(),
             learnt: self.book.learnt.keys().copied().collect(),
-            unheard: !self.heard && others().next().is_some(),
+            unheard: !self.heard && self.configured_others().next().is_some(),
             heard_of_waiting: self.heard_of_waiting,
-            slow_clock: self.clock_lag().is_some_and(|(_, dialled)| dialled),
-            warnings: self.warnings(lost.first().map(|(address, reason)| (&address[..], *reason))),
+            slow_clock: self.slow_clock.is_some_and(|(_, dialled)| dialled),
+            warnings: self.warnings(),
         }
     }
 }

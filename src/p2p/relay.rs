@@ -111,8 +111,9 @@ impl Machine {
             if offers.waits_since().is_some_and(|since| now >= since + STALL) {
                 relay.release(offers);
             }
-            bytes +=
-                usize::from(offers.request.is_some() && !offers.stalled) * MAX_TRANSACTION_BYTES;
+            if offers.request.is_some() && !offers.stalled {
+                bytes += MAX_TRANSACTION_BYTES;
+            }
         }
         // A peer that is ahead may offer what only its blocks make valid, so those come first.
         let ready = |peer: &Peer| {
@@ -138,21 +139,22 @@ impl Machine {
                 self.actions.push(Action::Send(id, Message::GetTransactions(ids)));
             }
         }
-        if relay.submitting.is_none()
-            && now >= relay.paused_until
-            && let Some(&(sender, _)) = relay.arrived.front()
-        {
-            let next = || {
-                relay
-                    .arrived
-                    .pop_front_if(|(peer, _)| *peer == sender)
-                    .map(|(_, transaction)| transaction)
-            };
-            let batch: Vec<_> = std::iter::from_fn(next).take(PER_SUBMISSION).collect();
-            relay.arrived_bytes -= batch.iter().map(memory_bytes).sum::<usize>();
-            relay.submitting = Some((sender, batch.len()));
-            self.actions.push(Action::Submit(batch));
+        self.submit_arrived();
+    }
+
+    /// Gives the mempool the next transactions of one peer, unless it is busy.
+    fn submit_arrived(&mut self) {
+        let relay = &mut self.relay;
+        if relay.submitting.is_some() || self.now < relay.paused_until {
+            return;
         }
+        let Some(&(sender, _)) = relay.arrived.front() else { return };
+        let of_sender = relay.arrived.iter().take_while(|(peer, _)| *peer == sender);
+        let count = of_sender.take(PER_SUBMISSION).count();
+        let batch: Vec<_> = relay.arrived.drain(..count).map(|(_, arrived)| arrived).collect();
+        relay.arrived_bytes -= batch.iter().map(memory_bytes).sum::<usize>();
+        relay.submitting = Some((sender, count));
+        self.actions.push(Action::Submit(batch));
     }
 
     pub(super) fn got_transactions(

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use super::book::Entry;
 use super::{Machine, Peer};
+use crate::config::PeerAddress;
 use crate::warning::{Cause, Warning};
 
 /// The next block counts as missing once nothing of it has come for this long.
@@ -29,11 +31,6 @@ impl Machine {
         (signs.len() >= needed).then(|| signs.pop()).flatten().map(|sign| (sign, chosen > 0))
     }
 
-    /// How far ahead the blocks are of peers that have more work, and whether those were dialled.
-    pub(super) fn clock_lag(&self) -> Option<(Duration, bool)> {
-        self.slow_clock.map(|(early, dialled)| (early.lead, dialled))
-    }
-
     /// That the last peer has left does not make the clock right.
     pub(super) fn judge_clock(&mut self) {
         if !self.peers.is_empty() {
@@ -43,28 +40,30 @@ impl Machine {
         self.slow_clock.take_if(|(early, _)| self.now >= early.until);
     }
 
-    /// `all_lost` gives a configured peer and why it is not connected, if none is.
-    pub(super) fn warnings(&self, all_lost: Option<(&str, &str)>) -> Vec<Warning> {
-        let slow_clock = self.clock_lag().map(|(lead, _)| {
+    /// The first configured peer and why it is not connected, if every one has failed.
+    fn all_lost(&self) -> Option<(&PeerAddress, &String)> {
+        let is_lost = |entry: &Entry| entry.error.is_some() && !self.is_linked(entry);
+        let are_all_lost = self.configured_others().all(|(_, entry)| is_lost(entry));
+        let (address, entry) = self.configured_others().next().filter(|_| are_all_lost)?;
+        Some((address, entry.error.as_ref()?))
+    }
+
+    pub(super) fn warnings(&self) -> Vec<Warning> {
+        let slow_clock = self.slow_clock.map(|(Early { lead, .. }, _)| {
             Cause::Clock.warning(format!(
                 "the peers' blocks are dated {} s ahead of this machine's clock, and are refused; set the clock",
                 lead.as_secs()
             ))
         });
         let refusal = self.witnessed(|peer| {
-            peer.link
-                .refusal
-                .as_ref()
-                .filter(|_| {
-                    peer.refused_tip
-                        .is_some_and(|tip| tip == peer.tip.block && peer.tip.work < self.chain.work)
-                })
-                .cloned()
+            let stays_behind =
+                peer.refused_tip == Some(peer.tip.block) && peer.tip.work < self.chain.work;
+            peer.link.refusal.as_ref().filter(|_| stays_behind).cloned()
         });
         let refusal = refusal.map(|(refusal, _)| {
             format!("peers do not follow this node, and say of {refusal}").into()
         });
-        let lost = all_lost.map(|(address, reason)| {
+        let lost = self.all_lost().map(|(address, reason)| {
             Cause::Peers.warning(format!(
                 "no configured peer is connected, so this node may be behind or on a branch of its own ({address}: {reason})"
             ))

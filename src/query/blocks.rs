@@ -141,8 +141,6 @@ pub fn block_slice(
 ) -> Result<(Vec<u8>, u64)> {
     let location = view.frame(block)?.location();
     let slice = view.blocks.slice(block, &location, offset, length)?;
-    Ok((
-        slice.ok_or_else(|| StorageError::Unreadable { block: block.to_string() })?,
-        location.length,
-    ))
+    let slice = slice.ok_or_else(|| StorageError::Unreadable { block: block.to_string() })?;
+    Ok((slice, location.length))
 }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::error::{Answer, Kind};
 use super::history::ReceiptJson;
 use crate::chain::Setup;
-use crate::error::Result;
 use crate::execute::Proved;
 use crate::protocol::{Action, Capacity, Hex, Limits, Transaction};
 use crate::store::View;
@@ -38,13 +37,6 @@ pub struct CallResult {
     pub height: u64,
 }
 
-/// What a transaction would see in a block made now, with no producer data.
-fn next_context(view: &View, time_ms: u64) -> Result<BlockContext<'static>> {
-    let tip = view.metadata.tip;
-    let (chain_id, limits) = (view.header(&tip)?.header.chain_id, view.executed_limits(&tip)?);
-    Ok(BlockContext { chain_id, height: tip.height + 1, time_ms, producer_data: &[], limits })
-}
-
 /// Runs `action` within a block's limits and `allowance`, after the transactions in `earlier`.
 pub fn call(
     view: &View,
@@ -53,30 +45,31 @@ pub fn call(
     action: Action,
     allowance: Allowance,
 ) -> Answer<CallResult> {
-    let context = next_context(view, clock.time_ms())?;
-    let limits = context.limits;
+    let (tip, time_ms) = (view.metadata.tip, clock.time_ms());
+    let (chain_id, limits) = (view.header(&tip)?.header.chain_id, view.executed_limits(&tip)?);
+    // As in a block made now, with no producer data. The transactions' own limits bound the work,
+    // and they need not fit in one block together.
+    let context = BlockContext {
+        chain_id,
+        height: tip.height + 1,
+        time_ms,
+        producer_data: &[],
+        limits: Limits { compute: u64::MAX, state: u64::MAX, ..limits },
+    };
     let state = Proved::new(view, view.metadata.state_root);
-    // The transactions' own limits bound the work, and they need not fit in one block together.
-    let mut run = Run::new(
-        vm,
-        &state,
-        BlockContext { limits: Limits { compute: u64::MAX, state: u64::MAX, ..limits }, ..context },
-    );
+    let mut run = Run::new(vm, &state, context);
     for transaction in earlier {
         run.apply(transaction)?;
     }
     run.limit_output(allowance.output_bytes);
-    let transaction = Transaction {
-        compute_limit: limits.compute.min(allowance.compute),
-        state_limit: limits.state,
-        action,
-    };
+    let compute_limit = limits.compute.min(allowance.compute);
+    let transaction = Transaction { compute_limit, state_limit: limits.state, action };
     match run.apply(&transaction)? {
         Applied::Done(outcome) => Ok(CallResult {
             output: Hex(outcome.output),
             receipt: ReceiptJson::new(network.coin(), &transaction, &outcome.receipt),
             trap: outcome.trap,
-            height: view.metadata.tip.height,
+            height: tip.height,
         }),
         Applied::BlockFull(Capacity::Data) => Err(Kind::Invalid.because(format!(
             "the call's output or its events pass {} bytes, which is the limit for a query",

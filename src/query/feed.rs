@@ -26,18 +26,17 @@ pub struct FeedItem {
     pub parent: BlockId,
 }
 
+fn unknown(id: BlockId) -> Failure {
+    let message = format!(
+        "block {id} is unknown here, or its branch is forgotten: resume after the newest block of \
+         yours that /v1/blocks/ID shows as canonical, or leave `after` out to start from genesis"
+    );
+    Failure { resume_height: Some(0), ..Kind::NotFound.coded("unknown_block", message) }
+}
+
 /// What happened since the block `after`; everything from genesis on without one.
 pub fn feed(view: &View, after: Option<BlockId>, page: &Page) -> Answer<List<FeedItem>> {
     let (limit, tip, mut items) = (page.limit()?, view.unmarked_tip()?, vec![]);
-    let unknown = |id: BlockId| {
-        Failure {
-        resume_height: Some(0),
-        ..Kind::NotFound.coded("unknown_block", format!(
-            "block {id} is unknown here, or its branch is forgotten: resume after the newest block of \
-             yours that /v1/blocks/ID shows as canonical, or leave `after` out to start from genesis"
-        ))
-    }
-    };
     let mut at = match page.cursor()?.or(after) {
         Some(id) => Some(view.find(&id)?.ok_or_else(|| unknown(id))?),
         None => None,

@@ -49,8 +49,8 @@ pub struct EventJson {
 impl ReceiptJson {
     /// The trap code of the transaction or of the action that it paid for, if either trapped.
     pub fn trap(&self) -> Option<u8> {
-        Some(self.action.as_ref().map_or(self.status, |action| action.status))
-            .filter(|status| *status != 0)
+        let status = self.action.as_ref().map_or(self.status, |action| action.status);
+        (status != 0).then_some(status)
     }
 
     pub(super) fn new(
@@ -124,10 +124,10 @@ pub fn occurrences(
 ) -> Answer<List<Occurrence>> {
     list(view, Subject::Transaction(id), from..=u64::MAX, page, |block, place, confirmations| {
         let position = place.position as usize;
-        let receipt = block
-            .receipts
-            .get(position)
-            .filter(|_| block.transaction_ids().get(position) == Some(&id))?;
+        if block.transaction_ids().get(position) != Some(&id) {
+            return None;
+        }
+        let receipt = block.receipts.get(position)?;
         let occurrence = Occurrence {
             height: place.block.height,
             block: place.block.id,
@@ -147,28 +147,22 @@ pub fn events(
     page: &Page,
 ) -> Answer<List<EventItem>> {
     let heights = filter.from.unwrap_or(0)..=filter.to.unwrap_or(u64::MAX);
-    list(
-        view,
-        Subject::Events(program, filter.topic),
-        heights,
-        page,
-        |block, place, confirmations| {
-            let event =
-                block.receipts.get(place.position as usize)?.events.get(place.index as usize)?;
-            let item = EventItem {
-                height: place.block.height,
-                block: place.block.id,
-                confirmations,
-                transaction: *block.transaction_ids().get(place.position as usize)?,
-                position: place.position,
-                index: place.index,
-                payload: Hex(event.payload.clone()),
-            };
-            let matches = event.program == program
-                && filter.topic.is_none_or(|topic| event.topic() == Some(topic));
-            matches.then_some((item, event.payload.len() as u64))
-        },
-    )
+    let subject = Subject::Events(program, filter.topic);
+    list(view, subject, heights, page, |block, place, confirmations| {
+        let position = place.position as usize;
+        let event = block.receipts.get(position)?.events.get(place.index as usize)?;
+        let item = EventItem {
+            height: place.block.height,
+            block: place.block.id,
+            confirmations,
+            transaction: *block.transaction_ids().get(position)?,
+            position: place.position,
+            index: place.index,
+            payload: Hex(event.payload.clone()),
+        };
+        let has_topic = filter.topic.is_none_or(|topic| event.topic() == Some(topic));
+        (event.program == program && has_topic).then_some((item, event.payload.len() as u64))
+    })
 }
 
 /// A page of places, each block read once. `item` gets the confirmations, and also gives its size, or `None` if the block
@@ -191,11 +185,10 @@ fn list<T>(
     let (mut payload_bytes, mut block_bytes) = (0, 0);
     let (span, tip) = ((first.max(cursor.unwrap_or(first)), *heights.end()), view.unmarked_tip()?);
     let unscanned = view.places(&subject, span, PAGE_JUMPS, |place| {
-        more = true;
-        if items.len() == limit
+        more = items.len() == limit
             || payload_bytes >= PAGE_PAYLOAD_BYTES
-            || block_bytes >= PAGE_BLOCK_BYTES
-        {
+            || block_bytes >= PAGE_BLOCK_BYTES;
+        if more {
             return Ok(ControlFlow::Break(()));
         }
         let block = match last.take() {
@@ -209,7 +202,8 @@ fn list<T>(
         let (item, bytes) =
             item(&block, &place, tip.height - place.block.height + 1).ok_or_else(missing)?;
         items.push(item);
-        (payload_bytes, last, more) = (payload_bytes + bytes, Some((place, block)), false);
+        payload_bytes += bytes;
+        last = Some((place, block));
         Ok(ControlFlow::Continue(()))
     })?;
     let next = last.filter(|_| more).map(|(place, _)| match subject {

@@ -65,8 +65,7 @@ pub struct RecordItem {
 pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
     let key = read.key;
     let past = Past::new(view, &key, read.height)?;
-    let value = past.read(&key, 0..JSON_VALUE_BYTES)?;
-    let (value, digest) = match value {
+    let (value, digest) = match past.read(&key, 0..JSON_VALUE_BYTES)? {
         Some(slice) if slice.length > JSON_VALUE_BYTES => (None, digest_of(&past, &key)?),
         Some(slice) => (Some(Hex(slice.bytes.clone())), Some(Digest::of(&slice.bytes))),
         None => (None, None),
@@ -137,11 +136,8 @@ pub fn records(view: &View, page: &Page) -> Answer<List<RecordItem>> {
             next = Some(leaf.key);
             return Ok(ControlFlow::Break(()));
         }
-        items.push(RecordItem {
-            key: leaf.key,
-            length: leaf.value.length.into(),
-            value_hash: leaf.value.hash,
-        });
+        let Digest { length, hash } = leaf.value;
+        items.push(RecordItem { key: leaf.key, length: length.into(), value_hash: hash });
         Ok(ControlFlow::Continue(()))
     })?;
     Ok(List::new(items, next))

@@ -32,10 +32,8 @@ pub(super) struct Params {
 
 impl Params {
     pub fn new(query: &str) -> Self {
-        Self {
-            given: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
-            known: vec![],
-        }
+        let given = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+        Self { given, known: vec![] }
     }
 
     /// An empty value counts as none, as in a filled-in URL template.
@@ -121,17 +119,9 @@ impl Body {
         if self.binary {
             return decoded(&self.bytes);
         }
-        let TransactionJson {
-            transaction,
-            compute_limit,
-            state_limit,
-            program,
-            input,
-            code,
-            salt,
-            init,
-        } = self.json()?;
-        let action = match (transaction, program, code) {
+        let json: TransactionJson = self.json()?;
+        let TransactionJson { compute_limit, state_limit, input, salt, init, .. } = json;
+        let action = match (json.transaction, json.program, json.code) {
             (Some(bytes), None, None)
                 if (compute_limit, state_limit, salt) == (None, None, None)
                     && input.is_none()
@@ -154,10 +144,8 @@ impl Body {
                 return Err(Kind::Invalid.because(forms));
             }
         };
-        Ok(Transaction {
-            compute_limit: compute_limit.unwrap_or(default_limits.0),
-            state_limit: state_limit.unwrap_or(default_limits.1),
-            action,
-        })
+        let compute_limit = compute_limit.unwrap_or(default_limits.0);
+        let state_limit = state_limit.unwrap_or(default_limits.1);
+        Ok(Transaction { compute_limit, state_limit, action })
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::Cursor;
 
 use serde_json::json;
+use tiny_http::{Header, Response};
 
 use crate::query::{Failure, Kind};
 
@@ -38,7 +39,15 @@ impl Reply {
             503 => "not_ready",
             _ => "invalid",
         };
-        let body = json!({ "error": message.to_string(), "code": code });
+        Self::failure(status, Kind::Invalid.coded(code, message))
+    }
+
+    /// The body of every error. The failure's kind does not show in it.
+    fn failure(status: u16, Failure { message, code, resume_height, .. }: Failure) -> Self {
+        let mut body = json!({ "error": message, "code": code });
+        if let Some(height) = resume_height {
+            body["resume_height"] = height.into();
+        }
         Self { status, ..Self::json(body.to_string()) }
     }
 
@@ -47,21 +56,13 @@ impl Reply {
         self
     }
 
-    pub fn into_response(self) -> tiny_http::Response<Cursor<Vec<u8>>> {
-        let headers = self
-            .headers
-            .into_iter()
-            .filter_map(|(name, value)| tiny_http::Header::from_bytes(name, value).ok());
+    pub fn into_response(self) -> Response<Cursor<Vec<u8>>> {
+        let header = |(name, value)| Header::from_bytes(name, value).ok();
+        let headers = self.headers.into_iter().filter_map(header).collect();
         let length = self.body.len();
         // The gate finds the end of a reply by its length.
-        tiny_http::Response::new(
-            self.status.into(),
-            headers.collect(),
-            Cursor::new(self.body),
-            Some(length),
-            None,
-        )
-        .with_chunked_threshold(usize::MAX)
+        Response::new(self.status.into(), headers, Cursor::new(self.body), Some(length), None)
+            .with_chunked_threshold(usize::MAX)
     }
 }
 
@@ -74,10 +75,6 @@ impl From<Failure> for Reply {
             Kind::Unavailable => 503,
             Kind::Storage | Kind::NeedsOperator | Kind::Damaged => 500,
         };
-        let mut body = json!({ "error": failure.message, "code": failure.code });
-        if let Some(height) = failure.resume_height {
-            body["resume_height"] = height.into();
-        }
-        Self { status, ..Self::json(body.to_string()) }
+        Self::failure(status, failure)
     }
 }

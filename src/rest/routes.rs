@@ -128,23 +128,17 @@ fn post(api: &Api, path: &[&str], body: Body) -> Answer<Public> {
 fn record(api: &Api, key: RecordKey, rest: &[&str], mut params: Params) -> Answer<Reply> {
     let height = params.take("height")?;
     match rest {
-        [] => answer(
-            api,
-            Public::Record(RecordRead { key, height, proof: params.flag("proof")? }),
-            &params,
-        ),
+        [] => {
+            let proof = params.flag("proof")?;
+            answer(api, Public::Record(RecordRead { key, height, proof }), &params)
+        }
         ["raw"] => {
             let (pin, offset) = (params.take("pin")?, params.take("offset")?.unwrap_or(0));
             let as_of = height.map_or(String::new(), |height| format!("&height={height}"));
             let more =
                 |pin, offset| format!("/v1/records/{key}/raw?pin={pin}&offset={offset}{as_of}");
-            raw(
-                api,
-                Public::RecordPart { read: RecordRead { key, height, proof: false }, pin, offset },
-                offset,
-                &params,
-                more,
-            )
+            let read = RecordRead { key, height, proof: false };
+            raw(api, Public::RecordPart { read, pin, offset }, offset, &params, more)
         }
         _ => Ok(no_such_path()),
     }
@@ -181,11 +175,8 @@ fn feed(api: &Api, mut params: Params) -> Answer<Reply> {
 }
 
 fn header<'a>(request: &'a tiny_http::Request, name: &'static str) -> Option<&'a str> {
-    request
-        .headers()
-        .iter()
-        .find(|header| header.field.equiv(name))
-        .map(|header| header.value.as_str())
+    let header = request.headers().iter().find(|header| header.field.equiv(name))?;
+    Some(header.value.as_str())
 }
 
 /// A browser names the page's origin on every post. A domain name proves nothing, even if it
