@@ -11,7 +11,7 @@ use crate::protocol::{Block, CheckedBlock, Genesis, check_clock};
 use crate::query::{Answer, Kind};
 use crate::store::BlockKey;
 
-/// A few milliseconds of hashing, between looks at the tip.
+/// The nonces that are tried between looks at the tip: a few milliseconds of hashing.
 const ATTEMPTS: u64 = 1 << 14;
 /// A template is made again after this long, for a fresh time, and sooner for a new transaction.
 const TEMPLATE_LIFE: Duration = Duration::from_secs(10);

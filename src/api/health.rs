@@ -22,7 +22,8 @@ impl Api {
         warnings
     }
 
-    /// Those about the world around the chain. Unlike the others, no role logs them as it meets them.
+    /// The warnings about the clock, the disk, files and peers. Unlike the others, no role logs
+    /// them as it meets them.
     pub fn outside_warnings(&self) -> Vec<Warning> {
         let ran_at = self.shared.chain_ran_at.load(Ordering::Relaxed);
         let idle_secs = self.setup.clock.uptime().as_secs().saturating_sub(ran_at);
@@ -39,7 +40,8 @@ impl Api {
         warnings
     }
 
-    /// Too slow for every status, so `watch` does it.
+    /// Renews the warnings about files. That is too slow for every status, so the `watch` thread
+    /// does it.
     pub fn look_at_files(&self) {
         let warning = |key| reward_warning(&self.setup.dir, &self.setup.network.genesis, key);
         let found = [

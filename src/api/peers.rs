@@ -34,7 +34,8 @@ pub struct Peers {
     in_config: BTreeSet<PeerAddress>,
     /// The uptime until which a peer of the last run may yet come back.
     expected_until: Duration,
-    /// Held while the file is written, so `net` never takes it.
+    /// Locked while the file is written, so `net`, which must not wait for the disk, never takes
+    /// it.
     file: Mutex<PeersFile>,
 }
 
@@ -42,10 +43,11 @@ pub struct Peers {
 #[serde(default, deny_unknown_fields)]
 struct PeersFile {
     added: BTreeSet<PeerAddress>,
-    /// These outweigh `config.json`.
+    /// Peers that the operator removed. They stay removed even if `config.json` lists them.
     removed: BTreeSet<PeerAddress>,
     learnt: Vec<SocketAddr>,
-    /// Its last run had a peer. With none configured, only this tells that it may be behind.
+    /// The node's last run had a peer. With none configured, only this tells a new start that it
+    /// may be behind.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     had_peers: bool,
 }

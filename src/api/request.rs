@@ -121,7 +121,7 @@ impl Response {
 pub struct Part {
     /// The block's id or the value's pin.
     pub of: Hash,
-    /// Of the whole.
+    /// The length of the whole block or value.
     pub length: u64,
 }
 

@@ -23,7 +23,8 @@ impl Api {
     pub fn obey(&self, instruction: Instruction) -> Answer<Sent> {
         if let Instruction::Send(Sending { draft: Draft::Unsigned { .. }, .. }) = instruction {
             self.wait_for_nonces()?;
-            // So that any backup with this send in it also knows to wait for a peer.
+            // Saves `had_peers` first, so that a node restored from a backup with this send in it
+            // also waits for a peer.
             _ = self.remember_addresses();
         }
         let mut sent =
@@ -36,7 +37,8 @@ impl Api {
         Ok(sent)
     }
 
-    /// Only a node that has the chain, and what waits at its peers, knows a key's next nonce.
+    /// Waits until the node has the chain and its peers' waiting transactions. Only then does it
+    /// know a key's next nonce.
     fn wait_for_nonces(&self) -> Answer<()> {
         let deadline = self.setup.clock.uptime() + CATCH_UP_PATIENCE;
         loop {
@@ -75,7 +77,8 @@ impl Api {
     }
 
     pub(super) fn transaction(&self, id: TxId, from: u64, page: &Page) -> Answer<Occurrences> {
-        // Looked at first, so that one being mined is seen in at least one of the two.
+        // The pool is read before the chain, so that a transaction that is being mined shows in at
+        // least one of them.
         let waiting = self.shared.pool.read().get(&id);
         let (view, coin) = (self.reader.view()?, self.setup.network.coin());
         let list = query::occurrences(&view, coin, id, from, page)?;
@@ -93,7 +96,8 @@ impl Api {
     pub(super) fn account(&self, key: Hash) -> Answer<AccountJson> {
         let no_coin = || Kind::NotFound.because("this network has no `coin` program");
         let coin = self.setup.network.coin().ok_or_else(no_coin)?;
-        // Held while the view is opened, so that no transaction leaves for a block that the view lacks.
+        // The pool is locked while the view is opened, so that no transaction leaves it for a block
+        // that the view lacks.
         let pool = self.shared.pool.read();
         let view = self.reader.view()?;
         let at_tip = query::account(&view, &coin, &key.0)?;

@@ -23,6 +23,7 @@ use crate::store::{BLOCKS_DIR, DATABASE_FILE};
 /// How long to wait for a directory whose holder does not answer: a node that is starting or
 /// stopping, or another command.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+/// After this long, the command says what it waits for.
 const LOCK_SILENCE: Duration = Duration::from_secs(3);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -82,7 +83,7 @@ pub fn check_owner(dir: &Dir) -> Result<()> {
     }
 }
 
-/// True of what is not there, too.
+/// Whether a file may be written. True if it does not exist.
 fn may_write(dir: &Dir, name: &str) -> bool {
     !matches!(
         rustix::fs::access(dir.path(name), Access::WRITE_OK),
@@ -111,7 +112,8 @@ pub(super) fn catch_signals(stop: &Stop) -> Result<()> {
 }
 
 impl Context {
-    /// The same with a stop of its own, since closing a node uses one up. No signal sets it.
+    /// A copy of this context with a `Stop` of its own, which no signal sets. Closing a node
+    /// requests its stop, so each opening in one command needs a new one.
     pub(super) fn apart(&self) -> Self {
         Self {
             dir: self.dir.clone(),

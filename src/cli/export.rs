@@ -69,7 +69,8 @@ fn check_replaceable(home: &Home, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A file cut short would look like an export of a shorter chain, so it is named when whole.
+/// Writes under another name, and renames the file once it is whole: a file cut short would look
+/// like an export of a shorter chain.
 fn write_file(
     context: &Context,
     home: &Home,

@@ -17,19 +17,21 @@ use crate::store::{
     read_frame, segment_header,
 };
 
-/// A longer frame is not taken into memory on the word of its length.
+/// A piped frame that claims more than this goes to the spool, and not into memory: its length may
+/// be damaged.
 const PIPED_FRAME_BYTES: u64 = 64 << 20;
 const READ_BYTES: u64 = 1 << 20;
 
 pub struct Frames {
     path: PathBuf,
-    /// The frames that it gives are then gone unless they are kept.
+    /// A pipe's frames cannot be read again, unless `keep` has saved them.
     pub is_pipe: bool,
     node: Setup,
     /// How far it has been read.
     pub offset: u64,
     reading: Reading,
-    /// What has to be read again of a pipe, each byte at its own offset.
+    /// A temporary file with the parts of a pipe that have to be read again, each at its offset in
+    /// the pipe.
     spool: Option<Handle>,
 }
 
@@ -85,7 +87,8 @@ impl Frames {
         Ok(())
     }
 
-    /// A further header, where files were joined with `cat`, is no damage.
+    /// The next frame, or stretch of damage. A further segment header, as where files were joined
+    /// with `cat`, is passed over.
     pub fn next(&mut self) -> Result<Option<Found>> {
         let header = segment_header(&self.node.network.chain_id);
         loop {

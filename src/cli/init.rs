@@ -56,7 +56,7 @@ pub(super) fn make(context: &Context, args: &Init) -> Result<Home> {
             "the genesis time_ms lies in the future: until then, other nodes refuse this network's blocks"
         );
     }
-    // As milliseconds, this is in 1973; as seconds, thousands of years away.
+    // This bound is in 1973 as milliseconds, and thousands of years away as seconds.
     if (1..100_000_000_000).contains(&home.network.genesis.time_ms) {
         log::warn!("the genesis time_ms looks like seconds, and is taken as milliseconds");
     }
@@ -87,7 +87,8 @@ fn starting_genesis(context: &Context, args: &Init) -> Result<Genesis> {
     })
 }
 
-/// A `genesis.json` that the user put there, and names, is no obstacle.
+/// Fails if the directory holds a chain. A `genesis.json` alone is no obstacle, if it is this
+/// genesis.
 fn check_unused(dir: &Dir, genesis: &Genesis) -> Result<()> {
     let other_genesis =
         config::read::<Genesis>(dir, GENESIS_FILE)?.is_some_and(|found| found != *genesis);

@@ -52,7 +52,7 @@ struct Context {
     stop: Arc<Stop>,
     /// Whether a signal is to set `stop`, once a directory is opened.
     takes_signals: bool,
-    /// By device and inode.
+    /// The pipes that have been opened as inputs, by device and inode.
     pipes_read: Mutex<BTreeSet<(u64, u64)>>,
 }
 

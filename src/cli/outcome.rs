@@ -22,7 +22,7 @@ const QUICK_LOOKS: u64 = 100;
 pub(super) struct Tracking {
     /// Tells it from other sends of the same transaction.
     pub token: Option<u64>,
-    /// No earlier occurrence is this one.
+    /// The lowest height that it can be mined at. An occurrence below that is of an earlier send.
     pub from: u64,
     /// What a deploy makes.
     pub program: Option<ContractId>,
@@ -55,7 +55,7 @@ pub(super) fn show(
     let Sent { id, stage, is_new, notes } = sent;
     notes.iter().for_each(|note| log::warn!("{note}"));
     let (program, output) = (tracking.program, context.output);
-    // To fail for that could make the operator pay twice.
+    // A failure to print is only a warning. An error status could make the operator pay twice.
     let unprinted = |error: anyhow::Error| {
         let done = if stage == Stage::Dropped { "dropped" } else { "sent" };
         log::warn!("transaction {id} is {done}, but: {error:#}")
@@ -71,15 +71,16 @@ pub(super) fn show(
             stage => words::word(&stage),
         };
         output.report(&shown, |_| head.add("status", status).end()).unwrap_or_else(unprinted);
-        // Whoever waits wants to be sure.
+        // With `--wait`, success has to mean that it will not be paid.
         let is_unsure = confirmations.is_some() && !notes.is_empty();
         ensure!(!is_unsure, "it is dropped here, but may be mined all the same");
         return Ok(());
     };
-    // Standard output has only one JSON object, so the id that comes first goes beside it.
+    // The id is printed before the wait. With `--json` it goes to standard error, since standard
+    // output has only one object.
     let aside = Output { json: false, to_stderr: output.json };
     aside.report(&(), |()| head.end()).unwrap_or_else(unprinted);
-    // One that was known already has no token of this command's.
+    // A transaction that the node had already is not stored under this token.
     let lookup = tracking.token.filter(|_| is_new).map_or(Lookup::Id(id), Lookup::Token);
     let mut watch =
         Watch { lookup, id, from: if is_new { tracking.from } else { 0 }, report: None };
@@ -167,7 +168,7 @@ impl Watch {
         }
     }
 
-    /// For one that the node no longer follows: it is well confirmed, or was dropped.
+    /// Finds a transaction that the node no longer follows: it is well confirmed, or was dropped.
     fn look_on_chain(&mut self, node: &mut Connection) -> Result<Occurrence> {
         let (last, others) =
             (self.id, self.report.as_ref().map_or(vec![], |report| report.other_ids.clone()));

@@ -18,7 +18,8 @@ use crate::store::{DATABASE_FILE, Store};
 pub fn run(context: &Context, mine: bool) -> Result<()> {
     super::logs::detach()?;
     let stop = &context.stop;
-    // The flag reaches into opening, which may be long. The iterator wakes this thread afterwards.
+    // The flag interrupts the opening of the node, which may take long. Once the node runs, the
+    // iterator wakes this thread.
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, stop.flag.clone())?;
     }
@@ -76,7 +77,8 @@ pub fn stop(context: &Context) -> Result<()> {
     ensure!(dir.exists(".")?, "no node is running in {root}, which does not exist");
     let mut node = context.running_node("")?;
     node.request(Request::Stop)?;
-    // A stopping node refuses every request, so one that answers is a supervisor's next.
+    // A stopping node refuses every request, so one that answers is a new one, started by a
+    // supervisor.
     let answers = || match Client::connect(dir) {
         Ok(Some(mut node)) => node.ask(&Request::Public(Public::Status)).is_ok(),
         _ => false,

@@ -120,7 +120,8 @@ fn split_at<'a>(text: &'a str, error: &serde_json::Error) -> (&'a str, &'a str) 
     )
 }
 
-/// serde speaks of Rust's types, and does not know the usual slips.
+/// Rewords serde's message, which names Rust's types, and adds advice on the usual slips. `found`
+/// is the text at the error.
 fn in_plain_words(cause: &str, found: &str) -> String {
     let plain = cause.replace("expected u64", "expected a whole number");
     let plain = plain.replace("expected u16", "expected a small whole number");

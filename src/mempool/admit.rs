@@ -21,7 +21,8 @@ use crate::store::View;
 const COMPUTE_PER_SECOND: i64 = Limits::PRODUCTION.compute as i64 / 4;
 const SAVED_COMPUTE: i64 = 8 * COMPUTE_PER_SECOND;
 
-/// For a client that posts a transaction whose nonce is spent.
+/// How many blocks are read to tell a client whether a spent nonce was spent by its own
+/// transaction.
 const BLOCKS_SEARCHED: usize = 100;
 
 /// Who a transaction comes from, if not from the operator.
@@ -109,7 +110,7 @@ impl Mempool {
             None => self.admit_unsigned(view, entry, sender, has_budget),
             Some(_) if !has_budget => Err(Rejection::Busy.into()),
             Some(debit) => self.admit_signed(view, entry, debit, sender).map_err(|cause| {
-                // Only a client hears why, so only for a client is that worth a signature's check.
+                // Only a client is told the cause, so only for a client is the signature checked.
                 if sender != Sender::Client {
                     return cause;
                 }
@@ -129,13 +130,15 @@ impl Mempool {
     ) -> Result<Arrived, NotTaken> {
         self.check_size(view, &entry.transaction)?;
         self.check_fee(0, entry.weight)?;
-        // A client that posts it again means it. A peer only passes on what it heard.
+        // A client that posts a mined transaction means to repeat it. A peer only passes on what it
+        // heard.
         if sender == Sender::Peer && is_on_chain(view, entry.id)? {
             return Err(Rejection::OnChain.into());
         }
         let entry = match entry.transaction.action {
             _ if has_budget => self.check(view, entry, None)?,
-            // It pays nothing, so it comes last and can keep nothing out of a block.
+            // A call can wait unchecked: it pays nothing, so it comes last and keeps nothing out of
+            // a block.
             Action::Call { .. } => entry,
             Action::Deploy { .. } => return Err(Rejection::Busy.into()),
         };
@@ -161,7 +164,7 @@ impl Mempool {
             return Err(Rejection::SpentNonce { nonce: debit.nonce, next: at_tip.nonce }.into());
         }
         self.check_fee(debit.fee, entry.weight)?;
-        // A client that posts it again means it.
+        // A failed payment of the operator's comes back only if a client posts it on purpose.
         let has_failed = sender != Sender::Client
             && self.deferred.with_id(entry.id, false).any(|item| item.failure.is_some());
         if has_failed || self.deferred.holder(&debit.sender, debit.nonce).is_some() {
@@ -178,7 +181,8 @@ impl Mempool {
         self.insert(entry)
     }
 
-    /// The key's later transactions have won their places with their fees, and must stay good for them.
+    /// A replacement must leave the key enough for its later transactions, whose fees have won them
+    /// their places in the pool.
     fn check_later_stay_covered(&self, debit: &Debit, at_tip: Account) -> Result<(), Rejection> {
         let pool = self.pool.read();
         let Some(old) = pool.rival(debit).and_then(|(_, rival)| rival.debit) else { return Ok(()) };

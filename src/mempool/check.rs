@@ -22,7 +22,7 @@ pub(super) struct NextBlock {
     parent: BlockKey,
     pub height: u64,
     pub limits: Limits,
-    /// What it uses with nothing in it but this node's reward.
+    /// What the block uses with nothing in it but this node's reward.
     empty: Usage,
 }
 
@@ -120,7 +120,8 @@ impl Mempool {
         self.coin.map_or(Ok(Account::default()), |coin| crate::query::account(view, &coin, key))
     }
 
-    /// Runs a transaction alone, with its sender's account as given. The error is the limit that it passes.
+    /// Runs a transaction alone, with its sender's account as given. The inner error is the block
+    /// limit that it passes.
     fn run(
         &self,
         view: &View,
@@ -150,7 +151,7 @@ impl Mempool {
         })
     }
 
-    /// What can be told without running a transaction.
+    /// Refuses a transaction that is too long for the pool or for a block, without running it.
     pub(super) fn check_size(
         &mut self,
         view: &View,

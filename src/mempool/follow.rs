@@ -20,7 +20,7 @@ const BLOCKS_AT_A_TIME: u64 = 256;
 type Returning = Vec<(TxId, Transaction)>;
 
 impl Mempool {
-    /// Returns a view of the tip that it has reached.
+    /// Follows the chain to its tip, and returns a view of that tip.
     pub fn catch_up(&mut self) -> Result<View> {
         let (mut returning, mut view) = (vec![], self.reader.view()?);
         if self.tip == view.metadata.tip {
@@ -49,7 +49,8 @@ impl Mempool {
             }
             view = self.reader.view()?;
         }
-        // One key's transactions may be partly the operator's, and each needs those before it.
+        // A returning transaction may need an earlier nonce that is the operator's, so the
+        // operator's are offered first.
         for (_, transaction) in returning {
             if let Some(debit) = Debit::of(self.coin, &transaction) {
                 self.offer_signed(&view, &debit.sender)?;
@@ -66,8 +67,8 @@ impl Mempool {
         self.pool.read().is_empty() && self.deferred.unmined().next().is_none()
     }
 
-    /// Drops the transactions that these keys, or any, can no longer pay for. Their fees would
-    /// otherwise keep them a place in the pool.
+    /// Drops the transactions that these keys (all keys, for `None`) can no longer pay for. Their
+    /// fees would otherwise keep them a place in the pool.
     fn drop_uncovered(&self, view: &View, senders: Option<BTreeSet<PublicKey>>) -> Result<()> {
         for sender in senders.unwrap_or_else(|| self.pool.read().senders()) {
             let (at_tip, mut pool) = (self.account(view, &sender)?, self.pool.write());
@@ -185,9 +186,10 @@ impl Mempool {
         let is_alike = |item: &&Item| item.has_purpose_of(self.coin, transaction);
         let rivals = || self.deferred.of_sender(&debit.sender, debit.nonce..=debit.nonce);
         let exact = rivals().find(|item| item.ids().any(|id| id == mined.id));
-        // One that has failed gave up its nonce, and what took that is another payment.
+        // An item that has failed gave up its nonce, so a like transaction with that nonce is
+        // another payment.
         let same = exact.or_else(|| rivals().filter(|item| item.failure.is_none()).find(is_alike));
-        // The node that a backup was taken of may since have signed one again.
+        // If this node was restored from a backup, the original may have signed an open item again.
         let same = same.or_else(|| self.deferred.open_of(&debit.sender).find(is_alike));
         let same = same.map(|item| (item.serial, item.cancels && debit.is_empty()));
         let others: Vec<_> = rivals()
@@ -207,7 +209,8 @@ impl Mempool {
         same.map(|(serial, cancelled)| self.settle(serial, Mined { cancelled, ..mined })).is_some()
     }
 
-    /// Settles the first of the operator's transactions that needs only to occur. False if none does.
+    /// Settles the first of the operator's items that is finished by being in a block, whatever its
+    /// nonce. False if there is none with this id.
     fn occurs(&mut self, mined: Mined, has_paid: bool) -> bool {
         let is_met = |item: &&Item| {
             item.by_nonce().is_none() && (item.offered || item.at_height <= mined.block.height)
@@ -227,6 +230,7 @@ impl Mempool {
         true
     }
 
+    /// Notes where an item is mined.
     pub(super) fn settle(&mut self, serial: u64, mined: Mined) {
         self.withdraw(serial);
         self.deferred.update(serial, |item| {
@@ -234,6 +238,7 @@ impl Mempool {
         });
     }
 
+    /// Notes that an item can no longer be mined. The first reason stands.
     pub(super) fn fail(&mut self, serial: u64, reason: String) {
         self.withdraw(serial);
         self.deferred.update(serial, |item| _ = item.failure.get_or_insert(reason));

@@ -15,7 +15,8 @@ use crate::protocol::{Action, TxId};
 use crate::store::{Place, View};
 
 impl Mempool {
-    /// Call it after the tip has moved, or an item has changed.
+    /// Puts each waiting item in the pool, or notes why not. Call it after the tip has moved, or an
+    /// item has changed.
     pub(super) fn offer(&mut self, view: &View) -> Result<()> {
         let waiting = || self.deferred.unmined().filter(|item| item.failure.is_none());
         let senders: BTreeSet<_> =
@@ -30,7 +31,7 @@ impl Mempool {
                     self.withdraw(item.serial);
                     Ok(())
                 }
-                // They run in the order sent, so none passes one that finds no room.
+                // Items run in the order sent, so none may pass one that found no room.
                 _ if is_full => Err(Rejection::Full.into()),
                 NonceUse::Open => self.renumber(view, item.clone()),
                 _ => self.put_in_pool(view, &item, None),
@@ -112,7 +113,7 @@ impl Mempool {
         }
         let mut pool = self.pool.write();
         if item.offered {
-            // This one has come back from a peer, and must not be mined beside it.
+            // A copy may have come back from a peer, and must not be mined as well.
             pool.remove_strangers(&item.id);
         }
         Ok(pool.insert(entry)?)
@@ -164,7 +165,8 @@ impl Mempool {
         Ok(())
     }
 
-    /// Following the chain did not show what spent an item's nonce, so the index has to.
+    /// Settles or fails an item whose nonce is spent, where following the chain did not show by
+    /// what. The transaction index tells whether it was one of the item's ids.
     fn find_spender(&mut self, view: &View, item: &Item, debit: &Debit) -> Result<()> {
         for id in item.ids() {
             let Place { block, position, .. } = match find_success(view, id, usize::MAX) {

@@ -1,4 +1,5 @@
-//! The waiting transactions, best first, within a number of bytes.
+//! The waiting transactions, best first, within a number of bytes. A stranger is anyone but the
+//! operator.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -29,7 +30,7 @@ const STRANGER: u64 = u64::MAX;
 pub(super) struct Rank {
     /// `STRANGER` unless the transaction is the operator's.
     serial: u64,
-    /// Counted down from the greatest.
+    /// The fee for each unit of weight, inverted so that a higher one sorts first.
     rate: u128,
     arrival: u64,
 }
@@ -48,9 +49,9 @@ impl Rank {
 pub(super) struct Entry {
     pub id: TxId,
     pub transaction: Arc<Transaction>,
-    /// Of the deferred transaction that this is, if it is the operator's.
+    /// The serial number of its item in `Deferred`, if it is the operator's.
     pub serial: Option<u64>,
-    /// Of a signed transaction that was seen to pay.
+    /// `None` unless the transaction is signed, and paid its fee when it was checked.
     pub debit: Option<Debit>,
     /// What it used when it was tried at the tip; only its bytes if it was not.
     pub usage: Usage,
@@ -231,7 +232,7 @@ impl Pool {
         self.capacity_bytes - ENTRY_BYTES
     }
 
-    /// Whether one of the operator's fits, once all others have made way.
+    /// Whether a transaction of the operator's fits, once all strangers' have made way.
     pub(super) fn has_room_for(&self, transaction: &Transaction) -> bool {
         self.operators_bytes + encoded_len(transaction) <= self.largest_transaction_bytes()
     }
@@ -350,7 +351,8 @@ impl Pool {
         spent.iter().for_each(|rank| _ = self.remove(rank));
     }
 
-    /// Has the operator's announced again. A peer may have lost them, or refused them as early.
+    /// Makes the operator's transactions count as new, so that they are announced again. A peer may
+    /// have lost them, or refused them as early.
     pub(super) fn renew_operators(&mut self) {
         for entry in self.entries.values_mut().take_while(|entry| entry.serial.is_some()) {
             entry.arrival = self.arrivals;
@@ -358,7 +360,7 @@ impl Pool {
         }
     }
 
-    /// After the limits have moved.
+    /// Ranks every entry anew. Weights depend on the limits, so call it when those have moved.
     pub(super) fn weigh_again(&mut self, limits: &Limits) {
         for rank in self.entries.keys().copied().collect::<Vec<_>>() {
             let Some(entry) = self.remove(&rank) else { continue };

@@ -14,6 +14,7 @@ use crate::protocol::{Transaction, TxId};
 use crate::store::View;
 
 impl Mempool {
+    /// The item that has had this id, unless it is mined.
     pub(super) fn unmined(&self, id: TxId) -> Result<Item, NotTaken> {
         let item = self.deferred.with_id(id, false).next_back().or(self.deferred.find(id));
         let item = item.ok_or(Rejection::NotOwn(id))?;
@@ -56,7 +57,8 @@ impl Mempool {
         fee: Option<u64>,
     ) -> Result<Sent, NotTaken> {
         let mut item = self.unmined(id)?;
-        // One that trapped can be mined again by anyone, until its nonce is spent.
+        // A transaction that trapped can be mined again by anyone until its nonce is spent, so it
+        // takes a real cancellation.
         if let Some(debit) = item.by_nonce().filter(|_| item.failure.is_some())
             && debit.nonce == self.account(view, &debit.sender)?.nonce
             && self.deferred.holder(&debit.sender, debit.nonce).is_none()

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::protocol::{Hex, Limits, TxId, encode};
 use crate::query::Contents;
 
-/// More than this many are counted, and not named.
+/// Troubled transactions beyond this many are counted in one warning, and not named.
 const WARNINGS_LISTED: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ impl Mempool {
         }
     }
 
-    /// With the reason for it, if there is one to give.
+    /// An item's stage, with the reason for it if there is one to give.
     pub(super) fn stage(&self, item: &Item) -> (Stage, Option<String>) {
         let (stage, reason) = match (item.mined, &item.failure, &item.obstacle) {
             (Some(mined), ..) if mined.cancelled => return (Stage::Cancelled, None),
@@ -120,7 +120,7 @@ impl Mempool {
         (stage, Some(reason))
     }
 
-    /// Logs each when it begins.
+    /// Publishes a warning for each item that is stuck or has failed, and logs the new ones.
     pub(super) fn update_warnings(&self) {
         let mut troubled = self.deferred.unmined().filter_map(|item| match (item.id, self.stage(item)) {
             (id, (Stage::Failed, Some(reason))) => {

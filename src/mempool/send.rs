@@ -44,7 +44,8 @@ pub struct Sending {
     pub at_height: u64,
     /// A signed transaction is sent even if it would trap.
     pub insists: bool,
-    /// Finds it again, should the node stop before it answers.
+    /// A random number by which the sender finds the transaction, should the node stop before it
+    /// answers.
     pub token: u64,
 }
 
@@ -152,7 +153,8 @@ impl Mempool {
         }
     }
 
-    /// Its nonce may be any, unless it was signed here: the caller may be retrying or replacing.
+    /// Sends a signed transaction. If the caller signed it, its nonce may be spent or taken: the
+    /// caller may be retrying or replacing.
     fn send_signed(
         &mut self,
         view: &View,
@@ -201,7 +203,7 @@ impl Mempool {
             return Err(Rejection::Underbid(old_fee).into());
         }
         let account = self.account_at(view, &debit.sender, debit.nonce)?;
-        // Both changes go to the file in one line.
+        // The failure is not saved by itself: `accept` writes it in one line with the new item.
         let why =
             format!("it is replaced by transaction {}, unless a peer mines it first", item.id);
         self.fail(holder.serial, why);

@@ -19,7 +19,8 @@ struct Standing {
 }
 
 impl Mempool {
-    /// Goes through a key's waiting transactions up to the nonce `below`, or to the first that is missing.
+    /// Goes through a key's waiting transactions up to the nonce `below`, or to the first gap.
+    /// `at_height` is the lowest height of the transaction that is to follow them.
     fn standing(
         &self,
         view: &View,

@@ -20,7 +20,8 @@ use crate::protocol::{Block, Capacity, Header, Limits, Transaction, Usage, encod
 use crate::store::View;
 use crate::vm::{Applied, Run};
 
-/// Each transaction that is given all that is left of the block, and does not fit, may cost that much time.
+/// How many transactions may run with all that is left of the block, and then not get in. Each may
+/// waste a whole block's time.
 const MISFITS_TRIED: usize = 8;
 
 /// A block being filled.
@@ -89,7 +90,7 @@ impl Draft<'_> {
         self.block.transactions.len() == self.alone
     }
 
-    /// By what it used when it was checked. An empty draft has room to find out.
+    /// Whether an entry fits, by what it used when it was checked. An empty draft tries any entry.
     fn has_room_for(&self, entry: &Entry) -> bool {
         self.is_empty() || self.usage.plus(&entry.usage).exceeded(&self.limits).is_none()
     }
@@ -161,7 +162,8 @@ impl Mempool {
             } else if !draft.can_follow(&entry) {
                 continue;
             } else if let Some(serial) = entry.serial {
-                // The operator's run in the order sent, so none passes one that waits for the next block.
+                // The operator's transactions run in the order sent, so none may pass one that
+                // waits for the next block.
                 operators_wait =
                     operators_wait || self.add_operators(view, draft, serial, &entry)?;
                 if operators_wait {
@@ -170,7 +172,8 @@ impl Mempool {
             } else if !draft.has_room_for(&entry) {
                 draft.leave_out(&entry);
             } else if entry.fee() == 0 && draft.misfits < MISFITS_TRIED {
-                // These come last, and one may depend on another that came before it.
+                // Free transactions come last. One may depend on an earlier one, and so use more
+                // than when it was checked alone.
                 self.add_with_all_that_is_left(draft, rank, &entry)?;
             } else if draft.add_as_checked(&entry)? != Fit::Added {
                 unruly_keys.extend(entry.sender());
@@ -180,7 +183,8 @@ impl Mempool {
         Ok(unruly)
     }
 
-    /// True if it has to wait for the next block.
+    /// Adds a transaction of the operator's, or withdraws it if it can never be added. True if it
+    /// has to wait for the next block.
     fn add_operators(
         &mut self,
         view: &View,
@@ -202,7 +206,8 @@ impl Mempool {
         Ok(false)
     }
 
-    /// A stranger's transaction that is tried so, and shows that it can never be mined, is dropped.
+    /// Tries a stranger's transaction with all that is left of the block, and drops it if it shows
+    /// that it can never be mined. `None` if `MISFITS_TRIED` leaves no time for it.
     fn add_with_all_that_is_left(
         &self,
         draft: &mut Draft<'_>,
@@ -225,8 +230,8 @@ impl Mempool {
         Ok(fit)
     }
 
-    /// They get what is left. One that does not get in is checked again, within the budget, so that
-    /// it is ranked by what it uses now.
+    /// Gives the transactions that `fill` put back what is left of the block. One that does not get
+    /// in is checked again, within the budget, so that it is ranked by what it uses now.
     fn try_unruly(
         &mut self,
         view: &View,
@@ -244,7 +249,8 @@ impl Mempool {
             if self.pool.write().remove(&rank).is_some() {
                 _ = self.admit(view, entry.transaction, Sender::Client)?;
             }
-            // It uses more only in a block, and would waste the time of every template.
+            // If the new check finds it no heavier, it uses more only inside a block, and would
+            // waste the time of every template.
             let mut pool = self.pool.write();
             let is_no_heavier = pool.entry(&entry.id).is_some_and(|new| new.weight <= entry.weight);
             if fit.is_some() && is_no_heavier {

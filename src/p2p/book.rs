@@ -11,7 +11,7 @@ use super::{Machine, Offence, PeerId, unasked};
 use crate::config::PeerAddress;
 
 const MAX_LEARNT: usize = 1_024;
-/// Of those that have never answered, so that one peer cannot fill the book.
+/// How many addresses that have never answered one peer may add, so that it cannot fill the book.
 const LEARNT_PER_SOURCE: usize = 64;
 const LEARNT_LINKS: usize = 8;
 const LEARNT_DIAL_INTERVAL: Duration = Duration::from_millis(500);
@@ -71,7 +71,8 @@ impl Book {
             return;
         }
         if self.learnt.len() >= MAX_LEARNT {
-            // One that has answered makes way only after failing for longer than others.
+            // The address with the most failures makes way. One that has ever answered is allowed
+            // 12 more.
             let badness = |entry: &Entry| {
                 entry.failures.saturating_sub(if entry.identity.is_some() { 12 } else { 0 })
             };
@@ -94,7 +95,8 @@ impl Book {
         }
     }
 
-    /// `chance`, from 0 to 1, spreads the redials of nodes that lost a peer together.
+    /// Notes that a connection has failed or ended, and when to dial again. `chance`, from 0 to 1,
+    /// spreads the redials of nodes that lost a peer together.
     pub fn lost(&mut self, at: &PeerAddress, id: PeerId, cause: &str, now: Duration, chance: f64) {
         let configured = self.configured.contains_key(at);
         let Some(entry) = self.entry(at).filter(|entry| entry.link == Some(id)) else { return };
@@ -195,7 +197,7 @@ impl Machine {
         self.close_all(unwanted, reason);
     }
 
-    /// Tells only of nodes that are connected and have agreed to it.
+    /// Answers a request for addresses, with only those of connected nodes that have agreed to it.
     pub(super) fn share_addresses(&mut self, id: PeerId) {
         let Some(asker) = self.peers.get(&id).map(|peer| &peer.link) else { return };
         let others = self.peers.values().filter(|peer| peer.link.identity != asker.identity);

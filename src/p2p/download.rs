@@ -11,8 +11,8 @@ use crate::chain::{Arrival, Needs, Source, Want};
 use crate::protocol::CheckedBlock;
 use crate::store::{BlockKey, SLICE_BYTES};
 
-/// Bodies that are asked for, on their way or waiting for the chain. One block at a time may pass
-/// this, or one that is larger could never come.
+/// The limit on bodies that are asked for, on their way or waiting for the chain. One block at a
+/// time may pass it, or a block larger than this could never come.
 const WINDOW_BYTES: usize = 16 << 20;
 /// A branch is abandoned when its first missing block has made no progress for this long, or
 /// for the shorter time if every peer lacks it.
@@ -23,13 +23,14 @@ const ABANDON_TIME_IF_LACKED: Duration = Duration::from_secs(5);
 pub(super) struct Download {
     /// The blocks that a peer is counted on for, or that have come and are not yet reported on.
     taken: HashSet<BlockKey>,
-    /// All wanted blocks before this one are taken.
+    /// An index into `Needs::wanted`. All blocks before it are taken.
     cursor: usize,
     /// How many blocks the last answer suggests will fit in one.
     per_request: usize,
     /// The first missing block, and when it last made progress.
     front: Option<(BlockKey, Duration)>,
-    /// The most of it that any peer has sent. A slice cannot be checked, so only more is progress.
+    /// The most bytes of the first missing block that any peer has sent, and `usize::MAX` once it
+    /// has come. A slice cannot be checked, so only more bytes count as progress.
     front_bytes: usize,
 }
 
@@ -78,7 +79,8 @@ impl Download {
     }
 }
 
-/// Any peer that is high enough is asked. Saying no costs it one small message.
+/// Whether to ask a peer for a block. Any that is high enough is asked, since saying no costs it
+/// one small message.
 fn may_have(tip: BlockKey, lacks: Option<BlockKey>, block: &BlockKey) -> bool {
     block.height <= tip.height && lacks.is_none_or(|lacks| block.height < lacks.height)
 }
@@ -114,7 +116,8 @@ impl Machine {
         let exempt = furthest.filter(|_| self.handover.bytes() == 0);
         let mut bytes = self.window_bytes();
 
-        // One request to each in turn, the promptest first, so that it gets the lowest blocks.
+        // Each peer gets one request in turn. The promptest comes first, and so gets the lowest
+        // blocks.
         let mut peers: Vec<_> = self.peers.iter_mut().collect();
         peers.sort_by_key(|(_, peer)| (peer.supply.doublings, peer.link.round_trip.is_none()));
         while !peers.is_empty() {

@@ -23,7 +23,7 @@ pub(super) struct Talk {
     state: State,
     /// When the last exchange began.
     began: Option<Duration>,
-    /// Something has changed since then that makes another worthwhile.
+    /// Something has changed since the last exchange began that makes another worthwhile.
     news: bool,
     paused_until: Duration,
     /// The height that the next run has to pass, so that every exchange ends.
@@ -41,14 +41,13 @@ enum State {
     Asked {
         since: Duration,
         leads: bool,
+        /// What the chain has checked of the peer's headers without indexing them. It goes back
+        /// to the chain with the next run.
         unindexed: Option<UnindexedChain>,
     },
-    /// The chain has the run, or is about to.
-    Checking {
-        leads: bool,
-        full: bool,
-        more: bool,
-    },
+    /// A run has come, and waits for the chain's verdict. `full` if it is as long as a run may be,
+    /// and `more` if the peer has further headers.
+    Checking { leads: bool, full: bool, more: bool },
 }
 
 impl Talk {
@@ -60,7 +59,8 @@ impl Talk {
         if let State::Asked { since, .. } = self.state { Some(since) } else { None }
     }
 
-    /// Whatever else the peer were asked for would wait behind its headers.
+    /// Whether its headers are overdue. It is then asked for no bodies, which would wait behind
+    /// them.
     pub fn is_slow(&self, now: Duration) -> bool {
         self.waits_since().is_some_and(|since| now >= since + LEAD_TIME)
     }
@@ -174,7 +174,8 @@ impl Machine {
         self.send(id, Message::GetHeaders(best.into_iter().chain([after]).collect()));
     }
 
-    /// Chains that were not worth following, or could not be followed, may be now.
+    /// Makes every peer worth asking again: a chain that was too light, or could not be followed,
+    /// may do now.
     pub(super) fn renew_talks(&mut self) {
         self.peers.values_mut().for_each(|peer| peer.talk.renew());
     }

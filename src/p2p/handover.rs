@@ -1,5 +1,5 @@
-//! Between peers and the chain. One batch is out at a time, and whatever comes meanwhile goes
-//! with the next, so the longer the chain's steps, the larger its batches.
+//! Handing the chain what peers bring, and acting on its reports. The chain has one batch at a
+//! time, and whatever comes meanwhile goes with the next. So slower steps get larger batches.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,22 +17,25 @@ use crate::protocol::{HeaderError, MAX_CLOCK_LEAD_MS};
 use crate::store::BlockKey;
 
 const RUNS_PER_BATCH: usize = 4;
-/// More pushed blocks than this wait for the chain from no peer. The rest are fetched if need be.
+/// How many of one peer's pushed blocks may wait for the chain. Others are dropped, and fetched
+/// later if need be.
 const PUSHES_PER_PEER: usize = 2;
 /// A new tip is pushed to this many peers. The others ask for it, unless they have it by then.
 const PUSH_FANOUT: usize = 4;
-/// More blocks than can be stored and wait for execution.
+/// How many blocks have their senders remembered: more than can be stored and wait for execution.
 const SENDERS_KEPT: usize = 32_768;
 
 #[derive(Default)]
 pub(super) struct Handover {
     blocks: Vec<(Delivery, Arrival)>,
     headers: VecDeque<(PeerId, HeaderRun, Option<UnindexedChain>)>,
+    /// The batch that the chain has: who brought each block, and each run of headers.
     out: Option<(Vec<Delivery>, Vec<PeerId>)>,
-    /// Of the requested blocks, those that are out included.
+    /// The bytes of the requested blocks that wait here, or are in the batch that the chain has.
     bytes: usize,
+    /// The sender of each pushed block that waits here, or is in that batch.
     pushers: Vec<PeerId>,
-    /// What the chain last said it needs still holds.
+    /// The `Needs` of the chain's last report are still up to date.
     knows_needs: bool,
     /// Who sent the latest blocks, since a block fails only when it is executed.
     senders: VecDeque<(BlockKey, Host)>,
@@ -59,6 +62,7 @@ impl Handover {
         self.headers.push_back((peer, run, unindexed));
     }
 
+    /// Has the chain asked again what it needs, even if there is nothing to hand over.
     pub fn renew_needs(&mut self) {
         self.knows_needs = false;
     }
@@ -135,7 +139,8 @@ impl Machine {
         talkers.into_iter().zip(headers).for_each(|(id, followed)| self.followed(id, followed));
     }
 
-    /// Only what is wrong on every node is held against the peer.
+    /// Acts on the chain's refusal of a peer's block. The peer is banned only for what every node
+    /// would refuse.
     pub(super) fn refuse(&mut self, id: PeerId, host: Host, block: BlockKey, refusal: &Refusal) {
         if let (Refusal::Header(HeaderError::Future { lead_ms }), Some(peer)) =
             (refusal, self.peers.get_mut(&id))

@@ -38,7 +38,7 @@ struct Opening {
 
 pub(super) struct Link {
     pub address: SocketAddr,
-    /// `None` if it came in.
+    /// The address that this node dialled. `None` if the peer dialled in.
     pub dialled: Option<PeerAddress>,
     pub host: Host,
     pub identity: Identity,
@@ -69,7 +69,8 @@ impl Link {
         self.refusal = Some(refusal);
     }
 
-    /// Anyone can come and go as often as they like, so only what this node dialled is news.
+    /// Anyone can dial in as often as they like, so only connections that this node dialled are
+    /// worth a line in the log.
     fn log_level(&self) -> log::Level {
         if self.dialled.is_some() { log::Level::Info } else { log::Level::Debug }
     }
@@ -133,7 +134,8 @@ impl Machine {
         self.send(id, Message::Hello(hello));
     }
 
-    /// The connections whose hello is on its way, which must hear of a new tip like the others.
+    /// The connections that this node has sent its hello to. That named a tip, so they must hear of
+    /// a new one even before their own hello has come.
     pub(super) fn greeted_ids(&self) -> impl Iterator<Item = PeerId> {
         let opening = self.links.opening.iter().filter(|(_, link)| link.address.is_some());
         opening.map(|(id, _)| *id).chain(self.peers.keys().copied())
@@ -229,7 +231,8 @@ impl Machine {
         let late: Vec<_> = slow.map(|(id, _)| *id).chain(silent.map(|(id, _)| *id)).collect();
         late.into_iter().for_each(|id| self.close(id, "no answer came in time"));
 
-        // Whatever may have been missed is caught up on at the pace of the pings.
+        // With each ping, the node also repeats what may have been missed: it announces its pool,
+        // asks for addresses, and may ask for single blocks again.
         let due = |peer: &Peer| peer.link.ping.is_none() && now >= peer.link.ping_at;
         for (&id, peer) in self.peers.iter_mut().filter(|(_, peer)| due(peer)) {
             let (link, number) = (&mut peer.link, self.rng.u64(..));

@@ -30,7 +30,7 @@ pub struct PeerInfo {
     pub address: SocketAddr,
     pub inbound: bool,
     pub configured: bool,
-    /// Of its tip, by its own word.
+    /// The height of the tip that the peer claims.
     pub height: u64,
     pub tip: BlockId,
     pub ping_ms: Option<u64>,

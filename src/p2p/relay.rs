@@ -13,11 +13,14 @@ const OFFERS_PER_PEER: usize = 4_096;
 const SEEN_KEPT: usize = 65_536;
 /// Transactions that are asked for or wait for the mempool.
 const WINDOW_BYTES: usize = 8 << 20;
-/// Few enough that a template or the operator does not wait long behind them.
+/// How many transactions the mempool is given at once: few enough that a template or the operator
+/// does not wait long behind them.
 const PER_SUBMISSION: usize = 64;
-/// A peer announces what it has as soon as it is connected. This allows for the way here.
+/// A peer announces its pool as soon as it is connected. After this long, the announcement should
+/// have come.
 const ANNOUNCEMENT_TIME: Duration = Duration::from_millis(300);
-/// On a busy network there may always be more to fetch.
+/// After this long a peer counts as having shown its pool, since on a busy network there may always
+/// be more to fetch.
 const FETCHING_TIME: Duration = Duration::from_secs(4);
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -28,7 +31,7 @@ pub(super) struct Relay {
     seen: HashSet<TxId>,
     arrived: VecDeque<(PeerId, Transaction)>,
     arrived_bytes: usize,
-    /// Whose transactions the mempool has, and how many.
+    /// The peer whose transactions the mempool is checking, and how many they are.
     submitting: Option<(PeerId, usize)>,
     paused_until: Duration,
 }
@@ -183,7 +186,8 @@ impl Machine {
         Ok(())
     }
 
-    /// A transaction that the mempool refuses is no offence: that is each node's own policy.
+    /// Takes the mempool's answer: `busy` has the transactions that it had no time for. One that it
+    /// refused is no offence, since that is each node's own policy.
     pub(super) fn submitted(&mut self, busy: Vec<Transaction>) {
         let relay = &mut self.relay;
         let Some((sender, count)) = relay.submitting.take() else { return };

@@ -37,7 +37,7 @@ pub(super) fn may_name(peer: IpAddr, address: &SocketAddr) -> bool {
     address.port() != 0 && Scope::of(address.ip()).is_some_and(|scope| scope >= least)
 }
 
-/// With an IPv4 address that is written as IPv6 unwrapped.
+/// The same address, but as IPv4 if it is an IPv4 address written as IPv6.
 pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
     (address.ip().to_canonical(), address.port()).into()
 }
@@ -54,8 +54,8 @@ pub(super) fn provider(ip: IpAddr) -> Option<IpAddr> {
     (Scope::of(ip) == Some(Scope::Public)).then(|| prefix(ip, 16, 32))
 }
 
-/// Who answers for a connection: an IPv4 address or an IPv6 /64. The nodes of this machine share
-/// their address, so each of them is its port.
+/// What bans and limits apply to: an IPv4 address or an IPv6 /64. Nodes on this machine share their
+/// address, so on loopback the port counts too.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Host(SocketAddr);
 

@@ -22,7 +22,7 @@ pub(super) struct Supply {
     pub stalled: bool,
     pub doublings: u32,
     pub assemblies: Vec<Assembly>,
-    /// A wanted block that it does not have, nor then any above that.
+    /// The lowest wanted block that the peer has said it lacks. It is asked for none from there up.
     pub lacks: Option<BlockKey>,
     /// The single blocks that it was lately asked for.
     pub tried: BTreeSet<BlockKey>,
@@ -53,7 +53,8 @@ impl Supply {
         !self.stalled && self.requests.len() < OPEN_REQUESTS
     }
 
-    /// What it holds, and what the answers that are counted on may bring.
+    /// This peer's share of the download window: its unfinished blocks, and what its open requests
+    /// may bring.
     pub fn bytes(&self) -> usize {
         let expected = if self.stalled { 0 } else { self.requests.len() * SLICE_BYTES };
         expected + self.assemblies.iter().map(|assembly| assembly.bytes.len()).sum::<usize>()

@@ -19,8 +19,9 @@ pub(super) struct Early {
 }
 
 impl Machine {
-    /// What `sign` makes of a peer, if it holds for half of those that this node dialled. Anyone can
-    /// dial in, so with none of those it has to hold for every peer. True with it if they were dialled.
+    /// A `sign` of trouble, if enough peers show it: half of those that this node dialled or has
+    /// configured. Anyone can dial in, so with none of those every peer has to show it. The flag is
+    /// true in the first case.
     fn witnessed<T>(&self, sign: impl Fn(&Peer) -> Option<T>) -> Option<(T, bool)> {
         let is_chosen =
             |peer: &&Peer| peer.link.dialled.is_some() || self.book.is_configured(&peer.link);
@@ -31,7 +32,8 @@ impl Machine {
         (signs.len() >= needed).then(|| signs.pop()).flatten().map(|sign| (sign, chosen > 0))
     }
 
-    /// That the last peer has left does not make the clock right.
+    /// Judges by the peers' blocks whether the clock is slow. The verdict outlasts the last peer,
+    /// whose leaving does not make the clock right.
     pub(super) fn judge_clock(&mut self) {
         if !self.peers.is_empty() {
             self.slow_clock =

@@ -19,7 +19,8 @@ pub struct Contents {
     pub does: Does,
 }
 
-/// As the transaction claims. Only its receipt, or the mempool's taking it, shows that it holds.
+/// Who a transaction claims to be signed by. Only a receipt, or its place in the mempool, shows
+/// that the claim holds.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SignedBy {
     pub sender: Hash,

@@ -18,7 +18,7 @@ use crate::vm::status_name;
 /// A page ends early once its payloads, or the blocks read for it, come to this much.
 const PAGE_PAYLOAD_BYTES: u64 = 2 << 20;
 const PAGE_BLOCK_BYTES: u64 = 256 << 20;
-/// Or once it has jumped this often over the rows of side branches.
+/// A page also ends once it has jumped this often over the rows of side branches.
 const PAGE_JUMPS: u64 = 2_000;
 
 /// What a transaction did and used. A `status` other than 0 is a trap code.
@@ -30,7 +30,7 @@ pub struct ReceiptJson {
     pub state: u64,
     pub growth: i64,
     pub events: Vec<EventJson>,
-    /// Of a paid action. Its receipt is a success however it ends, since the fee is paid.
+    /// How a paid action ended. The receipt itself is a success either way, since the fee is paid.
     pub action: Option<ActionJson>,
 }
 
@@ -165,8 +165,9 @@ pub fn events(
     })
 }
 
-/// A page of places, each block read once. `item` gets the confirmations, and also gives its size, or `None` if the block
-/// does not have what its row promised. The cursor is the place after the last item's.
+/// A page of the places of `subject`, each block read once. `item` is given the block, the place
+/// and its confirmations. It returns the item and its size, or `None` if the block lacks what the
+/// index promised. The cursor is the place after the last item's.
 fn list<T>(
     view: &View,
     subject: Subject,
@@ -213,6 +214,7 @@ fn list<T>(
     Ok(List::new(items, next.or(unscanned)))
 }
 
+/// The failure for a cursor whose block is no longer canonical.
 fn overtaken(view: &View, mut block: BlockKey) -> Result<Failure> {
     // If the branch is forgotten, nobody knows any more where it forked.
     let resume = loop {

@@ -19,7 +19,8 @@ use crate::vm::{Slice, State};
 
 /// A longer value is left out of a JSON answer.
 const JSON_VALUE_BYTES: u64 = 1 << 20;
-/// How many later changes are undone to prove a past value: unasked, and for a client's proof.
+/// How many later changes are undone to prove a past value: for the node's own check, and for a
+/// client that asks for the proof.
 const CHECK_CHANGES: u64 = 10_000;
 const PROOF_CHANGES: u64 = 50_000;
 

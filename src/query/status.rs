@@ -65,7 +65,7 @@ pub struct Live {
     pub mempool: u64,
     pub min_fee: u64,
     pub own_votes: Limits,
-    /// All of them, the chain's included.
+    /// Every warning, the chain's included.
     pub warnings: Vec<String>,
 }
 

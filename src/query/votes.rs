@@ -9,10 +9,11 @@ use crate::protocol::{Genesis, Limits, epoch_limits};
 pub struct Voting {
     /// What this node's blocks vote for; 0 is a vote to keep a limit.
     pub own: Limits,
-    /// The tip's.
+    /// The epoch that the tip is in.
     pub epoch: u64,
     pub next_epoch_height: u64,
-    /// Of up to three epochs, oldest first. The last is the tip's, as far as it has come.
+    /// The median votes of up to three epochs, oldest first. The last is the tip's epoch, as far as
+    /// it has come.
     pub medians: Vec<Limits>,
     /// The next epoch's limits, if this epoch's median stays as it is.
     pub next_limits: Limits,

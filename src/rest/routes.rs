@@ -117,7 +117,8 @@ fn post(api: &Api, path: &[&str], body: Body) -> Answer<Public> {
         [_, "programs", name, _] => {
             Public::Query(Action::Call { program: program(network, name)?, input: body.input()? })
         }
-        // Half, so that one which runs out still fits in a block and leaves a receipt.
+        // The default limits are half a block's, so that a transaction that uses them up still fits
+        // in a block and leaves a receipt.
         [_, "transactions"] => {
             Public::Submit(body.transaction(network, (limits.compute / 2, limits.state / 2))?)
         }

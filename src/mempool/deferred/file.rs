@@ -6,8 +6,8 @@
 //! ```
 //!
 //! The first line has all the items, and is put there by replacing the file. A crash can tear only
-//! the last, which was then never acknowledged. Damage at the end would look the same, so a clean
-//! stop leaves only the first.
+//! the last line, which was then never acknowledged. Damage at the end would look the same, so a
+//! clean stop rewrites the file as one line.
 
 use std::collections::BTreeMap;
 
@@ -39,9 +39,9 @@ struct Line<'a> {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Change {
-    /// The block up to which all items now tell what is mined.
+    /// The chain has been followed up to this block: every item mined by then says so.
     pub tip: BlockKey,
-    /// New ones, and those that take the place of one with their serial number.
+    /// New items, and changed ones, which replace the item with their serial number.
     pub items: Vec<Item>,
     pub removed: Vec<u64>,
 }

@@ -34,7 +34,7 @@ pub struct Item {
     /// The earlier transactions for the same nonce. Any of them may still be the one that is mined.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<TxId>,
-    /// It was put in place of those to cancel them.
+    /// The present transaction does nothing, and is there to cancel those in `replaced`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cancels: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +60,7 @@ pub enum NonceUse {
     /// The transaction fits in no block, and must not hold up its key. It is signed again, with the
     /// key's next nonce, once it does.
     Open,
-    /// As `Held`, after that.
+    /// The nonce was `Open`, and the transaction has been signed again. It now counts as `Held`.
     Renumbered,
     /// The operator insists on a transaction that traps. It is mined once, as an unsigned one is,
     /// and has then failed.
@@ -86,9 +86,9 @@ pub struct Mined {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Obstacle {
-    /// It passes by itself.
+    /// The item only waits for its turn, for this reason.
     Turn(String),
-    /// It may never pass.
+    /// The item may never be mined, for this reason.
     Stuck(String),
 }
 
@@ -103,8 +103,8 @@ impl Item {
         self.transaction.as_deref().map_or(0, encoded_len)
     }
 
-    /// The debit of a transaction that is done with once its nonce is spent. Any other is done
-    /// with once it occurs.
+    /// The item's debit, if the item is finished once its nonce is spent, by whichever transaction.
+    /// Any other item is finished once its own transaction is in a block.
     pub fn by_nonce(&self) -> Option<Debit> {
         self.debit.filter(|_| matches!(self.nonce, NonceUse::Held | NonceUse::Renumbered))
     }

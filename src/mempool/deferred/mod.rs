@@ -21,14 +21,14 @@ use crate::programs::coin::PublicKey;
 use crate::protocol::{ContractId, TxId};
 use crate::store::{BlockKey, View};
 
-/// A day of blocks.
+/// An item is forgotten once it has this many confirmations: a day of blocks.
 const WELL_CONFIRMED: u64 = 1_440;
 /// Past this many items, fewer confirmations have to do.
 const MANY_ITEMS: usize = 20_000;
 const WELL_CONFIRMED_AMONG_MANY: u64 = 100;
 const MAX_ITEMS: usize = 100_000;
 const MAX_UNMINED: usize = 10_000;
-/// For those that are not mined, on top of what the pool can hold.
+/// Unmined items may take this much more than the pool can hold.
 const HELD_BACK_BYTES: u64 = 16 << 20;
 /// A mined transaction that is longer is read from its block if it is needed again.
 const KEPT_BYTES: u64 = 1 << 10;
@@ -57,10 +57,11 @@ struct Index {
     by_id: BTreeSet<(TxId, bool, u64)>,
     by_token: BTreeSet<(u64, u64)>,
     unmined: BTreeSet<u64>,
-    /// The unmined that are done with once this sender's nonce is spent.
+    /// The unmined items that `Item::by_nonce` gives a debit for, by its sender and nonce.
     by_nonce: BTreeSet<(PublicKey, u64, u64)>,
     /// The unmined whose nonce is open, by sender.
     open: BTreeSet<(PublicKey, u64)>,
+    /// The mined items, by the height of their block.
     by_height: BTreeSet<(u64, u64)>,
     bytes: u64,
     unmined_bytes: u64,
@@ -71,6 +72,7 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, member: T, is_in: bool) {
 }
 
 impl Index {
+    /// Adds an item to every table that it belongs in, or takes it out.
     fn set(&mut self, item: &Item, is_in: bool) {
         let (serial, bytes) = (item.serial, item.bytes());
         let count = |total: &mut u64| *total = if is_in { *total + bytes } else { *total - bytes };
@@ -96,7 +98,7 @@ impl Index {
 }
 
 impl Deferred {
-    /// Also gives the block to follow the chain from.
+    /// Reads the file. Also returns the block from which the chain has to be followed.
     pub fn load(
         dir: &Dir,
         coin: Option<ContractId>,
@@ -131,18 +133,18 @@ impl Deferred {
         self.items.values()
     }
 
-    /// In the order sent, those that have failed included.
+    /// The unmined items in the order sent, those that have failed included.
     pub fn unmined(&self) -> impl Iterator<Item = &Item> {
         self.index.unmined.iter().filter_map(|serial| self.get(*serial))
     }
 
-    /// Those that have had this id and are mined, or are not, in the order sent.
+    /// The mined items, or else the unmined ones, that have had this id, in the order sent.
     pub fn with_id(&self, id: TxId, is_mined: bool) -> impl DoubleEndedIterator<Item = &Item> {
         let span = self.index.by_id.range((id, is_mined, 0)..=(id, is_mined, u64::MAX));
         span.filter_map(|(.., serial)| self.get(*serial))
     }
 
-    /// The last that has had this id: rather one that waits, and else one that is mined.
+    /// The last item that has had this id. One that waits is preferred, and then one that is mined.
     pub fn find(&self, id: TxId) -> Option<&Item> {
         let waiting = self.with_id(id, false).rfind(|item| item.failure.is_none());
         waiting.or_else(|| self.with_id(id, false).chain(self.with_id(id, true)).next_back())
@@ -191,7 +193,8 @@ impl Deferred {
         self.items.last_key_value().map_or(0, |(serial, _)| serial + 1)
     }
 
-    /// Makes a change that a start could work out again.
+    /// Changes an item in memory, to be saved with the next line. It is only for changes that a
+    /// start could work out again from the chain.
     pub fn update(&mut self, serial: u64, change: impl FnOnce(&mut Item)) {
         if let Some(mut item) = self.take(serial) {
             change(&mut item);
@@ -226,7 +229,8 @@ impl Deferred {
         Ok(())
     }
 
-    /// Lets go of those that are well confirmed. Now and then, it also saves how far it has followed.
+    /// Forgets the items that are well confirmed at `tip`. It saves if an item has failed, or if
+    /// the file has fallen far behind the tip.
     pub fn reach(&mut self, tip: BlockKey) -> Result<(), NotTaken> {
         while let Some(&(height, serial)) = self.index.by_height.first() {
             let is_many = self.items.len() > MANY_ITEMS;
@@ -258,8 +262,9 @@ impl Deferred {
         }))
     }
 
-    /// Appends all that is unsaved, and then what the operator `asked` to have under a serial
-    /// number. That never goes in by a replacement, whose failure could leave it there.
+    /// Appends one line with all that is unsaved, and with what the operator `asked` for: an item
+    /// under a serial number, or none. That change is never part of a replacement of the file,
+    /// since a replacement that reports failure may still have taken effect.
     fn save(&mut self, tip: BlockKey, asked: Option<(u64, Option<&Item>)>) -> Result<(), NotTaken> {
         let needed_bytes = 2 * self.index.bytes + ITEM_BYTES * self.items.len() as u64;
         let end = match self.file.end()? {
