@@ -90,16 +90,13 @@ impl Mempool {
             let block = if has_own || takes_others { readable(view, &self.tip)? } else { None };
             let own = self.take_back_from(self.tip.height, block.as_ref());
             if let Some(block) = block.filter(|_| takes_others) {
-                let others =
-                    (0..).zip(receipted(&block)).filter_map(|(position, (id, other, receipt))| {
-                        // The sender of one that trapped has seen it fail, and may have paid another way.
-                        let is_unpaid =
-                            receipt.status != 0 && Debit::of(self.coin, other).is_some();
-                        let is_claim = Some(other) == claim.as_ref();
-                        (!own.contains(&position) && !is_claim && !is_unpaid)
-                            .then(|| (id, other.clone()))
-                    });
-                returning.splice(..0, others);
+                let all = (0..).zip(receipted(&block));
+                let others = all.filter(|(position, (_, other, receipt))| {
+                    // A payer who has seen a transaction trap may have paid another way.
+                    let is_unpaid = receipt.status != 0 && Debit::of(self.coin, other).is_some();
+                    !own.contains(position) && Some(*other) != claim.as_ref() && !is_unpaid
+                });
+                returning.splice(..0, others.map(|(_, (id, other, _))| (id, other.clone())));
                 room = room.saturating_sub(encoded_len(&block.transactions));
             }
             (self.tip, depth) = (BlockKey::parent_of(&row.header), depth + 1);

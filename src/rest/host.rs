@@ -42,9 +42,9 @@ impl Hosts {
         Self { listen, allowed: allowed.into() }
     }
 
-    /// Whether to answer a request for this host. Only a browser that comes directly can be refused: it
-    /// names the port that it reached, and always says `Connection: keep-alive`, which no page can
-    /// change. nginx does neither.
+    /// Whether to answer a request for this host. Only a browser that comes directly can be
+    /// refused: it names the port that it reached, and always says `Connection: keep-alive`, which
+    /// no page can change. nginx does neither.
     pub(super) fn admit(&self, host: &Authority<'_>, says_keep_alive: bool) -> bool {
         let is_direct = says_keep_alive || host.port == Some(self.listen.port());
         let is_allowed = |allowed: &String| {

@@ -138,7 +138,7 @@ impl Deferred {
         self.index.unmined.iter().filter_map(|serial| self.get(*serial))
     }
 
-    /// The mined items, or else the unmined ones, that have had this id, in the order sent.
+    /// The items that have had this id, in the order sent: either the mined or the unmined ones.
     pub fn with_id(&self, id: TxId, is_mined: bool) -> impl DoubleEndedIterator<Item = &Item> {
         let span = self.index.by_id.range((id, is_mined, 0)..=(id, is_mined, u64::MAX));
         span.filter_map(|(.., serial)| self.get(*serial))
