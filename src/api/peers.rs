@@ -34,7 +34,8 @@ pub struct Peers {
     in_config: BTreeSet<PeerAddress>,
     /// The uptime until which a peer of the last run may yet come back.
     expected_until: Duration,
-    /// Held while the file is written, so `net` never takes it.
+    /// Locked while the file is written, so `net`, which must not wait for the disk, never takes
+    /// it.
     file: Mutex<PeersFile>,
 }
 
@@ -42,10 +43,11 @@ pub struct Peers {
 #[serde(default, deny_unknown_fields)]
 struct PeersFile {
     added: BTreeSet<PeerAddress>,
-    /// These outweigh `config.json`.
+    /// Peers that the operator removed. They stay removed even if `config.json` lists them.
     removed: BTreeSet<PeerAddress>,
     learnt: Vec<SocketAddr>,
-    /// Its last run had a peer. With none configured, only this tells that it may be behind.
+    /// The node's last run had a peer. With none configured, only this tells a new start that it
+    /// may be behind.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     had_peers: bool,
 }
@@ -59,7 +61,8 @@ impl PeersFile {
 
 impl Peers {
     pub fn open(Setup { dir, clock, .. }: &Setup, config: &Config) -> Result<Self> {
-        let file: PeersFile = config::read_or_set_aside(dir, PEERS_FILE)?;
+        let read = config::read(dir, PEERS_FILE);
+        let file: PeersFile = config::or_set_aside(dir, PEERS_FILE, read)?.unwrap_or_default();
         let in_config: BTreeSet<_> = config.peers.iter().cloned().collect();
         for address in in_config.intersection(&file.removed) {
             log::info!("peer {address} is in config.json, but removed until `ting peers add`");
@@ -67,16 +70,13 @@ impl Peers {
         let listed = file.listed(&in_config);
         let unheard = !listed.configured.is_empty();
         let listing = Listing { learnt: file.learnt.clone(), unheard, ..Listing::default() };
+        let soon = clock.uptime() + REDIAL_TIME;
         Ok(Self {
             listed: Published::new(listed),
             listing: Published::new(listing),
             answered: Bell::default(),
             in_config,
-            expected_until: if file.had_peers {
-                clock.uptime() + REDIAL_TIME
-            } else {
-                Duration::ZERO
-            },
+            expected_until: if file.had_peers { soon } else { Duration::ZERO },
             file: Mutex::new(file),
         })
     }

@@ -14,6 +14,7 @@ use crate::chain::{Opening, Setup};
 use crate::clock::{Clock, SystemClock};
 use crate::control::Client;
 use crate::disk::Dir;
+use crate::mempool::{Lookup, Report};
 use crate::node::{Home, LOCK_FILE, Lock, Node, Purpose, check_memory};
 use crate::query::Answer;
 use crate::signal::Stop;
@@ -22,6 +23,7 @@ use crate::store::{BLOCKS_DIR, DATABASE_FILE};
 /// How long to wait for a directory whose holder does not answer: a node that is starting or
 /// stopping, or another command.
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+/// After this long, the command says what it waits for.
 const LOCK_SILENCE: Duration = Duration::from_secs(3);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -45,9 +47,8 @@ pub fn holder(context: &Context) -> Result<Holder> {
         if said_at.take_if(|at| SystemClock.uptime() >= *at).is_some() {
             log::info!("waiting for another ting process, which has locked {root}");
         }
-        if let Some(client) = Client::connect(dir)
-            .with_context(|| format!("cannot reach the control channel in {root}"))?
-        {
+        let unreachable = || format!("cannot reach the control channel in {root}");
+        if let Some(client) = Client::connect(dir).with_context(unreachable)? {
             return Ok(Holder::Node(client));
         }
         if !context.is_read_only {
@@ -82,7 +83,7 @@ pub fn check_owner(dir: &Dir) -> Result<()> {
     }
 }
 
-/// True of what is not there, too.
+/// Whether a file may be written. True if it does not exist.
 fn may_write(dir: &Dir, name: &str) -> bool {
     !matches!(
         rustix::fs::access(dir.path(name), Access::WRITE_OK),
@@ -111,7 +112,8 @@ pub(super) fn catch_signals(stop: &Stop) -> Result<()> {
 }
 
 impl Context {
-    /// The same with a stop of its own, since closing a node uses one up. No signal sets it.
+    /// A copy of this context with a `Stop` of its own, which no signal sets. Closing a node
+    /// requests its stop, so each opening in one command needs a new one.
     pub(super) fn apart(&self) -> Self {
         Self {
             dir: self.dir.clone(),
@@ -128,6 +130,11 @@ impl Context {
             home.config = home.config.for_reading();
         }
         Ok(home)
+    }
+
+    /// For a command that makes one request, and needs nothing else of the directory.
+    pub(super) fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        self.connect(&self.home()?, |node| node.ask(request))
     }
 
     /// Runs `work` against the running node, or against one opened for the purpose.
@@ -198,5 +205,10 @@ impl Connection {
 
     pub fn read<T: DeserializeOwned>(&mut self, request: Public) -> Result<T> {
         self.ask(Request::Public(request))
+    }
+
+    /// Where one of the operator's transactions stands, if the node follows it.
+    pub fn report(&mut self, lookup: Lookup) -> Result<Option<Report>> {
+        Ok(self.ask::<Vec<Report>>(Request::Report(lookup))?.pop())
     }
 }

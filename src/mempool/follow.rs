@@ -8,10 +8,9 @@ use super::admit::Sender;
 use super::check::find_occurrence;
 use super::debit::Debit;
 use super::deferred::{Item, Mined, NonceUse};
-use super::pool::Rank;
 use crate::error::{Result, StorageError};
 use crate::programs::coin::{self, PublicKey};
-use crate::protocol::{CheckedBlock, Transaction, TxId, encoded_len};
+use crate::protocol::{CheckedBlock, Receipt, Transaction, TxId, encoded_len};
 use crate::store::{BlockKey, View};
 
 /// How many blocks are read from one view, and how deep strangers' transactions are taken back from.
@@ -21,7 +20,7 @@ const BLOCKS_AT_A_TIME: u64 = 256;
 type Returning = Vec<(TxId, Transaction)>;
 
 impl Mempool {
-    /// Returns a view of the tip that it has reached.
+    /// Follows the chain to its tip, and returns a view of that tip.
     pub fn catch_up(&mut self) -> Result<View> {
         let (mut returning, mut view) = (vec![], self.reader.view()?);
         if self.tip == view.metadata.tip {
@@ -34,26 +33,24 @@ impl Mempool {
             let tip = view.metadata.tip;
             self.step_back(&view, &mut returning)?;
             for height in self.tip.height + 1..=tip.height.min(self.tip.height + BLOCKS_AT_A_TIME) {
-                if self.pool.read().is_empty()
-                    && self.deferred.unmined().next().is_none()
-                    && returning.is_empty()
-                {
+                if returning.is_empty() && self.has_nothing_waiting() {
                     self.tip = tip;
                     break;
                 }
-                self.step_forward(
-                    &view,
-                    view.canonical_at(height)?,
-                    &mut returning,
-                    &mut spenders,
-                )?;
+                let block = view.canonical_at(height)?;
+                match readable(&view, &block)? {
+                    Some(body) => self.take_out_mined(block, &body, &mut returning, &mut spenders),
+                    None => self.take_out_indexed(&view, block)?,
+                }
+                self.tip = block;
             }
             if self.tip == tip {
                 break;
             }
             view = self.reader.view()?;
         }
-        // One key's transactions may be partly the operator's, and each needs those before it.
+        // A returning transaction may need an earlier nonce that is the operator's, so the
+        // operator's are offered first.
         for (_, transaction) in returning {
             if let Some(debit) = Debit::of(self.coin, &transaction) {
                 self.offer_signed(&view, &debit.sender)?;
@@ -66,8 +63,12 @@ impl Mempool {
         Ok(view)
     }
 
-    /// Drops the transactions that these keys, or any, can no longer pay for. Their fees would
-    /// otherwise keep them a place in the pool.
+    fn has_nothing_waiting(&self) -> bool {
+        self.pool.read().is_empty() && self.deferred.unmined().next().is_none()
+    }
+
+    /// Drops the transactions that these keys (all keys, for `None`) can no longer pay for. Their
+    /// fees would otherwise keep them a place in the pool.
     fn drop_uncovered(&self, view: &View, senders: Option<BTreeSet<PublicKey>>) -> Result<()> {
         for sender in senders.unwrap_or_else(|| self.pool.read().senders()) {
             let (at_tip, mut pool) = (self.account(view, &sender)?, self.pool.write());
@@ -83,21 +84,19 @@ impl Mempool {
         let claim = self.coin.map(coin::claim_reward);
         let (mut room, mut depth) = (self.pool.read().largest_transaction_bytes(), 0);
         while !view.is_canonical(&self.tip)? {
-            let Some(row) = view.stored(&self.tip)? else { return self.find_a_foothold(view) };
+            let Some(row) = view.stored(&self.tip)? else { return self.guess_fork(view) };
             let has_own = self.deferred.mined_from(self.tip.height).next().is_some();
             let takes_others = depth < BLOCKS_AT_A_TIME && room > 0;
             let block = if has_own || takes_others { readable(view, &self.tip)? } else { None };
             let own = self.take_back_from(self.tip.height, block.as_ref());
             if let Some(block) = block.filter(|_| takes_others) {
-                let all = (0..).zip(block.transaction_ids().iter().zip(&block.transactions));
-                let others =
-                    all.zip(&block.receipts).filter(|((position, (_, other)), receipt)| {
-                        // Its sender has seen it fail, and may have paid another way.
-                        let is_unpaid =
-                            receipt.status != 0 && Debit::of(self.coin, other).is_some();
-                        !own.contains(position) && Some(*other) != claim.as_ref() && !is_unpaid
-                    });
-                returning.splice(..0, others.map(|((_, (id, other)), _)| (*id, other.clone())));
+                let all = (0..).zip(receipted(&block));
+                let others = all.filter(|(position, (_, other, receipt))| {
+                    // A payer who has seen a transaction trap may have paid another way.
+                    let is_unpaid = receipt.status != 0 && Debit::of(self.coin, other).is_some();
+                    !own.contains(position) && Some(*other) != claim.as_ref() && !is_unpaid
+                });
+                returning.splice(..0, others.map(|(_, (id, other, _))| (id, other.clone())));
                 room = room.saturating_sub(encoded_len(&block.transactions));
             }
             (self.tip, depth) = (BlockKey::parent_of(&row.header), depth + 1);
@@ -123,13 +122,9 @@ impl Mempool {
 
     /// The block followed last is gone, as after `ting reindex --discard`, so the fork is unknown.
     /// This goes well back, but not below a transaction of the operator's that is still mined.
-    fn find_a_foothold(&mut self, view: &View) -> Result<()> {
+    fn guess_fork(&mut self, view: &View) -> Result<()> {
         let (mut top, mut floor) = (self.tip.height.min(view.metadata.tip.height), 0);
-        loop {
-            let Some(block) = self.deferred.mined_from(0).next_back().map(|(_, mined)| mined.block)
-            else {
-                break;
-            };
+        while let Some(block) = self.deferred.last_block() {
             if view.is_canonical(&block)? {
                 floor = block.height;
                 break;
@@ -141,49 +136,44 @@ impl Mempool {
         Ok(())
     }
 
-    fn step_forward(
+    /// Takes what a connected block has mined out of all that waits. `spenders` gains the keys that
+    /// paid in it and still have transactions in the pool.
+    fn take_out_mined(
         &mut self,
-        view: &View,
         key: BlockKey,
+        block: &CheckedBlock,
         returning: &mut Returning,
         spenders: &mut BTreeSet<PublicKey>,
-    ) -> Result<()> {
-        if let Some(block) = readable(view, &key)? {
-            let transactions = block.transaction_ids().iter().zip(&block.transactions);
-            for (position, ((&id, transaction), receipt)) in
-                (0..).zip(transactions.zip(&block.receipts))
-            {
-                let debit = Debit::of(self.coin, transaction);
-                // A signed transaction that trapped has spent no nonce, and may yet be mined.
-                let spent = debit.filter(|_| receipt.status == 0);
-                let mined = Mined { id, block: key, position, cancelled: false };
-                let is_own = spent
-                    .is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
-                    || self.occurs(mined, spent == debit);
-                let mut pool = self.pool.write();
-                if let Some(debit) = spent {
-                    pool.remove_spent(&debit);
-                    spenders.extend(pool.of_sender(&debit.sender, 0).next().map(|_| debit.sender));
-                }
-                if !is_own {
-                    pool.remove_strangers(&id);
-                }
+    ) {
+        for (position, (id, transaction, receipt)) in (0..).zip(receipted(block)) {
+            let debit = Debit::of(self.coin, transaction);
+            // A signed transaction that trapped has spent no nonce, and may yet be mined.
+            let spent = debit.filter(|_| receipt.status == 0);
+            let mined = Mined { id, block: key, position, cancelled: false };
+            let is_own = spent.is_some_and(|debit| self.nonce_is_spent(&debit, transaction, mined))
+                || self.occurs(mined, spent == debit);
+            let mut pool = self.pool.write();
+            if let Some(debit) = spent {
+                pool.remove_spent(&debit);
+                spenders.extend(pool.of_sender(&debit.sender, 0).next().map(|_| debit.sender));
             }
-            let mined: BTreeSet<_> = block.transaction_ids().iter().collect();
-            returning.retain(|(id, _)| !mined.contains(id));
-        } else {
-            // The index still tells what the block has. `offer` finds the nonces that are spent.
-            for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
-                find_occurrence(view, id, key.height..=key.height, |place| {
-                    self.occurs(
-                        Mined { id, block: key, position: place.position, cancelled: false },
-                        false,
-                    );
-                    Ok(false)
-                })?;
+            if !is_own {
+                pool.remove_strangers(&id);
             }
         }
-        self.tip = key;
+        let mined: BTreeSet<_> = block.transaction_ids().iter().collect();
+        returning.retain(|(id, _)| !mined.contains(id));
+    }
+
+    /// For a block whose frame is damaged. The transaction index still tells which of the
+    /// operator's it has, and `offer` later finds the nonces that it spent.
+    fn take_out_indexed(&mut self, view: &View, block: BlockKey) -> Result<()> {
+        for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
+            find_occurrence(view, id, block.height..=block.height, |place| {
+                self.occurs(Mined { id, block, position: place.position, cancelled: false }, false);
+                Ok(false)
+            })?;
+        }
         Ok(())
     }
 
@@ -192,32 +182,32 @@ impl Mempool {
     fn nonce_is_spent(&mut self, debit: &Debit, transaction: &Transaction, mined: Mined) -> bool {
         let is_alike = |item: &&Item| item.has_purpose_of(self.coin, transaction);
         let rivals = || self.deferred.of_sender(&debit.sender, debit.nonce..=debit.nonce);
-        let exact = rivals().find(|item| item.id == mined.id || item.replaced.contains(&mined.id));
-        // One that has failed gave up its nonce, and what took that is another payment.
+        let exact = rivals().find(|item| item.ids().any(|id| id == mined.id));
+        // An item that has failed gave up its nonce, so a like transaction with that nonce is
+        // another payment.
         let same = exact.or_else(|| rivals().filter(|item| item.failure.is_none()).find(is_alike));
-        // The node that a backup was taken of may since have signed one again.
+        // If this node was restored from a backup, the original may have signed an open item again.
         let same = same.or_else(|| self.deferred.open_of(&debit.sender).find(is_alike));
         let same = same.map(|item| (item.serial, item.cancels && debit.is_empty()));
         let others: Vec<_> = rivals()
             .map(|item| (item.serial, item.id))
             .filter(|(serial, _)| same.is_none_or(|(same, _)| same != *serial))
             .collect();
+        let (spender, height) = (mined.id, mined.block.height);
         for (serial, id) in others {
-            self.fail(
-                serial,
-                match id == mined.id {
-                    true => "it was sent twice with one nonce, and only the first is paid".into(),
-                    false => format!(
-                        "its nonce was spent by transaction {}, at height {}",
-                        mined.id, mined.block.height
-                    ),
-                },
-            );
+            let reason = match id == spender {
+                true => "it was sent twice with one nonce, and only the first is paid".into(),
+                false => {
+                    format!("its nonce was spent by transaction {spender}, at height {height}")
+                }
+            };
+            self.fail(serial, reason);
         }
         same.map(|(serial, cancelled)| self.settle(serial, Mined { cancelled, ..mined })).is_some()
     }
 
-    /// Settles the first of the operator's transactions that needs only to occur. False if none does.
+    /// Settles the first of the operator's items that is finished by being in a block, whatever its
+    /// nonce. False if there is none with this id.
     fn occurs(&mut self, mined: Mined, has_paid: bool) -> bool {
         let is_met = |item: &&Item| {
             item.by_nonce().is_none() && (item.offered || item.at_height <= mined.block.height)
@@ -237,17 +227,25 @@ impl Mempool {
         true
     }
 
+    /// Notes where an item is mined.
     pub(super) fn settle(&mut self, serial: u64, mined: Mined) {
-        self.pool.write().remove(&Rank::operators(serial));
+        self.withdraw(serial);
         self.deferred.update(serial, |item| {
             (item.mined, item.offered, item.obstacle) = (Some(mined), true, None)
         });
     }
 
+    /// Notes that an item can no longer be mined. The first reason stands.
     pub(super) fn fail(&mut self, serial: u64, reason: String) {
-        self.pool.write().remove(&Rank::operators(serial));
+        self.withdraw(serial);
         self.deferred.update(serial, |item| _ = item.failure.get_or_insert(reason));
     }
+}
+
+/// A block's transactions, each with its id and its receipt.
+fn receipted(block: &CheckedBlock) -> impl Iterator<Item = (TxId, &Transaction, &Receipt)> {
+    let all = block.transaction_ids().iter().zip(&block.transactions).zip(&block.receipts);
+    all.map(|((id, transaction), receipt)| (*id, transaction, receipt))
 }
 
 /// A block, unless its frame is damaged.

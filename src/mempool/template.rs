@@ -20,7 +20,8 @@ use crate::store::Lineage;
 use crate::store::View;
 use crate::vm::{Applied, Run};
 
-/// Each transaction that is given all that is left of the block, and does not fit, may cost that much time.
+/// How many transactions may run with all that is left of the block, and then not get in. Each may
+/// waste a whole block's time.
 const MISFITS_TRIED: usize = 8;
 
 /// A block being filled.
@@ -77,21 +78,29 @@ impl Draft<'_> {
         Ok(fit)
     }
 
+    /// Adds an entry unless it takes more than twice what it did when it was checked.
+    fn add_as_checked(&mut self, entry: &Entry) -> Result<Fit> {
+        let limits = self.limits;
+        self.add(&entry.transaction, Some(entry.usage.plus(&entry.usage)), |status, used| {
+            entry.may_end_with(status) && weight(used, &limits) / 2 <= entry.weight
+        })
+    }
+
     fn is_empty(&self) -> bool {
         self.block.transactions.len() == self.alone
     }
 
-    /// By what it used when it was checked. An empty draft has room to find out.
+    /// Whether an entry fits, by what it used when it was checked. An empty draft tries any entry.
     fn has_room_for(&self, entry: &Entry) -> bool {
         self.is_empty() || self.usage.plus(&entry.usage).exceeded(&self.limits).is_none()
     }
 
     fn can_follow(&self, entry: &Entry) -> bool {
-        entry.debit.is_none_or(|debit| !self.left_out.contains(&debit.sender))
+        entry.sender().is_none_or(|sender| !self.left_out.contains(&sender))
     }
 
     fn leave_out(&mut self, entry: &Entry) {
-        self.left_out.extend(entry.debit.map(|debit| debit.sender));
+        self.left_out.extend(entry.sender());
     }
 }
 
@@ -138,12 +147,8 @@ impl Mempool {
             nonce: 0,
             ..ancestry.parent
         };
-        Ok(Block {
-            header,
-            producer_data: self.producer_data(),
-            transactions: vec![],
-            receipts: vec![],
-        })
+        let producer_data = self.producer_data();
+        Ok(Block { header, producer_data, transactions: vec![], receipts: vec![] })
     }
 
     /// Goes through the whole pool. Returns the paying transactions that did not behave as when
@@ -152,12 +157,13 @@ impl Mempool {
         let (mut unruly, mut unruly_keys, mut operators_wait) = (vec![], BTreeSet::new(), false);
         let order = self.pool.read().mining_order();
         for (rank, entry) in order {
-            if entry.debit.is_some_and(|debit| unruly_keys.contains(&debit.sender)) {
+            if entry.sender().is_some_and(|sender| unruly_keys.contains(&sender)) {
                 unruly.push((rank, entry));
             } else if !draft.can_follow(&entry) {
                 continue;
             } else if let Some(serial) = entry.serial {
-                // The operator's run in the order sent, so none passes one that waits for the next block.
+                // The operator's transactions run in the order sent, so none may pass one that
+                // waits for the next block.
                 operators_wait =
                     operators_wait || self.add_operators(view, draft, serial, &entry)?;
                 if operators_wait {
@@ -166,26 +172,19 @@ impl Mempool {
             } else if !draft.has_room_for(&entry) {
                 draft.leave_out(&entry);
             } else if entry.fee() == 0 && draft.misfits < MISFITS_TRIED {
-                // These come last, and one may depend on another that came before it.
+                // Free transactions come last. One may depend on an earlier one, and so use more
+                // than when it was checked alone.
                 self.add_with_all_that_is_left(draft, rank, &entry)?;
-            } else {
-                let limits = draft.limits;
-                let behaves = |status, used: &Usage| {
-                    (status == 0 || entry.debit.is_none())
-                        && weight(used, &limits) / 2 <= entry.weight
-                };
-                if draft.add(&entry.transaction, Some(entry.usage.plus(&entry.usage)), behaves)?
-                    != Fit::Added
-                {
-                    unruly_keys.extend(entry.debit.map(|debit| debit.sender));
-                    unruly.push((rank, entry));
-                }
+            } else if draft.add_as_checked(&entry)? != Fit::Added {
+                unruly_keys.extend(entry.sender());
+                unruly.push((rank, entry));
             }
         }
         Ok(unruly)
     }
 
-    /// True if it has to wait for the next block.
+    /// Adds a transaction of the operator's, or withdraws it if it can never be added. True if it
+    /// has to wait for the next block.
     fn add_operators(
         &mut self,
         view: &View,
@@ -193,22 +192,22 @@ impl Mempool {
         serial: u64,
         entry: &Entry,
     ) -> Result<bool> {
-        let rejection = match draft
-            .add(&entry.transaction, None, |status, _| status == 0 || entry.debit.is_none())?
-        {
+        let fit = draft.add(&entry.transaction, None, |status, _| entry.may_end_with(status))?;
+        let rejection = match fit {
             Fit::Added => return Ok(false),
             Fit::NoRoom(_) if !draft.is_empty() => return Ok(true),
             Fit::NoRoom(capacity) => Rejection::NeverFits(capacity),
             Fit::Unpaid => Rejection::Traps("it would pay nothing in the next block".into()),
         };
         draft.leave_out(entry);
-        self.pool.write().remove(&Rank::operators(serial));
+        self.withdraw(serial);
         self.note_outcome(view, serial, Err(rejection.into()))?;
         self.update_warnings();
         Ok(false)
     }
 
-    /// A stranger's transaction that is tried so, and shows that it can never be mined, is dropped.
+    /// Tries a stranger's transaction with all that is left of the block, and drops it if it shows
+    /// that it can never be mined. `None` if `MISFITS_TRIED` leaves no time for it.
     fn add_with_all_that_is_left(
         &self,
         draft: &mut Draft<'_>,
@@ -217,8 +216,7 @@ impl Mempool {
     ) -> Result<Option<Fit>> {
         let limits = draft.limits;
         let pays = |status, used: &Usage| {
-            (status == 0 || entry.debit.is_none())
-                && self.check_fee(entry.fee(), weight(used, &limits)).is_ok()
+            entry.may_end_with(status) && self.check_fee(entry.fee(), weight(used, &limits)).is_ok()
         };
         let has_time = draft.misfits < MISFITS_TRIED;
         let fit = has_time.then(|| draft.add(&entry.transaction, None, pays)).transpose()?;
@@ -232,8 +230,8 @@ impl Mempool {
         Ok(fit)
     }
 
-    /// They get what is left. One that does not get in is checked again, within the budget, so that
-    /// it is ranked by what it uses now.
+    /// Gives the transactions that `fill` put back what is left of the block. One that does not get
+    /// in is checked again, within the budget, so that it is ranked by what it uses now.
     fn try_unruly(
         &mut self,
         view: &View,
@@ -251,11 +249,11 @@ impl Mempool {
             if self.pool.write().remove(&rank).is_some() {
                 _ = self.admit(view, entry.transaction, Sender::Client)?;
             }
-            // It uses more only in a block, and would waste the time of every template.
+            // If the new check finds it no heavier, it uses more only inside a block, and would
+            // waste the time of every template.
             let mut pool = self.pool.write();
-            if fit.is_some()
-                && pool.weight_of(&entry.id).is_some_and(|weight| weight <= entry.weight)
-            {
+            let is_no_heavier = pool.entry(&entry.id).is_some_and(|new| new.weight <= entry.weight);
+            if fit.is_some() && is_no_heavier {
                 pool.remove_strangers(&entry.id);
             }
         }

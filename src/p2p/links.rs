@@ -38,7 +38,7 @@ struct Opening {
 
 pub(super) struct Link {
     pub address: SocketAddr,
-    /// `None` if it came in.
+    /// The address that this node dialled. `None` if the peer dialled in.
     pub dialled: Option<PeerAddress>,
     pub host: Host,
     pub identity: Identity,
@@ -69,7 +69,8 @@ impl Link {
         self.refusal = Some(refusal);
     }
 
-    /// Anyone can come and go as often as they like, so only what this node dialled is news.
+    /// Anyone can dial in as often as they like, so only connections that this node dialled are
+    /// worth a line in the log.
     fn log_level(&self) -> log::Level {
         if self.dialled.is_some() { log::Level::Info } else { log::Level::Debug }
     }
@@ -133,7 +134,8 @@ impl Machine {
         self.send(id, Message::Hello(hello));
     }
 
-    /// The connections whose hello is on its way, which must hear of a new tip like the others.
+    /// The connections that this node has sent its hello to. That named a tip, so they must hear of
+    /// a new one even before their own hello has come.
     pub(super) fn greeted_ids(&self) -> impl Iterator<Item = PeerId> {
         let opening = self.links.opening.iter().filter(|(_, link)| link.address.is_some());
         opening.map(|(id, _)| *id).chain(self.peers.keys().copied())
@@ -156,10 +158,8 @@ impl Machine {
         match message {
             Message::Hello(hello) if hello.chain_id != self.settings.chain_id => {
                 let (ours, theirs) = (self.settings.chain_id, hello.chain_id);
-                self.close(
-                    id,
-                    &format!("the two nodes are on different chains, {ours} and {theirs}"),
-                );
+                let reason = format!("the two nodes are on different chains, {ours} and {theirs}");
+                self.close(id, &reason);
             }
             Message::Hello(hello) => self.welcome(id, dialled, address, &hello),
             Message::Goodbye(reason) => self.dismissed(id, &reason),
@@ -182,13 +182,13 @@ impl Machine {
         if self.turn_away(id, host) {
             return;
         }
-        let advertised = (hello.advertise && Scope::of(at.ip()).is_some()).then_some(listens);
+        let may_be_named = hello.advertise && hello.port != 0 && Scope::of(at.ip()).is_some();
         let link = Link {
             address: at,
             dialled,
             host,
             identity,
-            advertised: advertised.filter(|_| hello.port != 0),
+            advertised: may_be_named.then_some(listens),
             began: self.now,
             awaits_addresses: false,
             round_trip: None,
@@ -201,9 +201,9 @@ impl Machine {
             self.book.learn(address, host);
         }
         let (talk, supply, offers, early, refused_tip) = Default::default();
+        let peer = Peer { link, tip: hello.tip, talk, supply, offers, early, refused_tip };
         self.links.opening.remove(&id);
-        self.peers
-            .insert(id, Peer { link, tip: hello.tip, talk, supply, offers, early, refused_tip });
+        self.peers.insert(id, peer);
         self.close_twin(identity);
     }
 
@@ -231,7 +231,8 @@ impl Machine {
         let late: Vec<_> = slow.map(|(id, _)| *id).chain(silent.map(|(id, _)| *id)).collect();
         late.into_iter().for_each(|id| self.close(id, "no answer came in time"));
 
-        // Whatever may have been missed is caught up on at the pace of the pings.
+        // With each ping, the node also repeats what may have been missed: it announces its pool,
+        // asks for addresses, and may ask for single blocks again.
         let due = |peer: &Peer| peer.link.ping.is_none() && now >= peer.link.ping_at;
         for (&id, peer) in self.peers.iter_mut().filter(|(_, peer)| due(peer)) {
             let (link, number) = (&mut peer.link, self.rng.u64(..));

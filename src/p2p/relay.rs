@@ -13,11 +13,14 @@ const OFFERS_PER_PEER: usize = 4_096;
 const SEEN_KEPT: usize = 65_536;
 /// Transactions that are asked for or wait for the mempool.
 const WINDOW_BYTES: usize = 8 << 20;
-/// Few enough that a template or the operator does not wait long behind them.
+/// How many transactions the mempool is given at once: few enough that a template or the operator
+/// does not wait long behind them.
 const PER_SUBMISSION: usize = 64;
-/// A peer announces what it has as soon as it is connected. This allows for the way here.
+/// A peer announces its pool as soon as it is connected. After this long, the announcement should
+/// have come.
 const ANNOUNCEMENT_TIME: Duration = Duration::from_millis(300);
-/// On a busy network there may always be more to fetch.
+/// After this long a peer counts as having shown its pool, since on a busy network there may always
+/// be more to fetch.
 const FETCHING_TIME: Duration = Duration::from_secs(4);
 const BUSY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -28,7 +31,7 @@ pub(super) struct Relay {
     seen: HashSet<TxId>,
     arrived: VecDeque<(PeerId, Transaction)>,
     arrived_bytes: usize,
-    /// Whose transactions the mempool has, and how many.
+    /// The peer whose transactions the mempool is checking, and how many they are.
     submitting: Option<(PeerId, usize)>,
     paused_until: Duration,
 }
@@ -111,8 +114,9 @@ impl Machine {
             if offers.waits_since().is_some_and(|since| now >= since + STALL) {
                 relay.release(offers);
             }
-            bytes +=
-                usize::from(offers.request.is_some() && !offers.stalled) * MAX_TRANSACTION_BYTES;
+            if offers.request.is_some() && !offers.stalled {
+                bytes += MAX_TRANSACTION_BYTES;
+            }
         }
         // A peer that is ahead may offer what only its blocks make valid, so those come first.
         let ready = |peer: &Peer| {
@@ -138,21 +142,22 @@ impl Machine {
                 self.actions.push(Action::Send(id, Message::GetTransactions(ids)));
             }
         }
-        if relay.submitting.is_none()
-            && now >= relay.paused_until
-            && let Some(&(sender, _)) = relay.arrived.front()
-        {
-            let next = || {
-                relay
-                    .arrived
-                    .pop_front_if(|(peer, _)| *peer == sender)
-                    .map(|(_, transaction)| transaction)
-            };
-            let batch: Vec<_> = std::iter::from_fn(next).take(PER_SUBMISSION).collect();
-            relay.arrived_bytes -= batch.iter().map(memory_bytes).sum::<usize>();
-            relay.submitting = Some((sender, batch.len()));
-            self.actions.push(Action::Submit(batch));
+        self.submit_arrived();
+    }
+
+    /// Gives the mempool the next transactions of one peer, unless it is busy.
+    fn submit_arrived(&mut self) {
+        let relay = &mut self.relay;
+        if relay.submitting.is_some() || self.now < relay.paused_until {
+            return;
         }
+        let Some(&(sender, _)) = relay.arrived.front() else { return };
+        let of_sender = relay.arrived.iter().take_while(|(peer, _)| *peer == sender);
+        let count = of_sender.take(PER_SUBMISSION).count();
+        let batch: Vec<_> = relay.arrived.drain(..count).map(|(_, arrived)| arrived).collect();
+        relay.arrived_bytes -= batch.iter().map(memory_bytes).sum::<usize>();
+        relay.submitting = Some((sender, count));
+        self.actions.push(Action::Submit(batch));
     }
 
     pub(super) fn got_transactions(
@@ -181,7 +186,8 @@ impl Machine {
         Ok(())
     }
 
-    /// A transaction that the mempool refuses is no offence: that is each node's own policy.
+    /// Takes the mempool's answer: `busy` has the transactions that it had no time for. One that it
+    /// refused is no offence, since that is each node's own policy.
     pub(super) fn submitted(&mut self, busy: Vec<Transaction>) {
         let relay = &mut self.relay;
         let Some((sender, count)) = relay.submitting.take() else { return };

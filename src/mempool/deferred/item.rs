@@ -6,7 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::mempool::debit::Debit;
 use crate::programs::coin::Purpose;
-use crate::protocol::{Capacity, ContractId, Hex, Limits, Transaction, TxId, decode, encode};
+use crate::protocol::{
+    Capacity, ContractId, Hex, Limits, Transaction, TxId, decode, encode, encoded_len,
+};
 use crate::store::BlockKey;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ pub struct Item {
     /// The earlier transactions for the same nonce. Any of them may still be the one that is mined.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<TxId>,
-    /// It was put in place of those to cancel them.
+    /// The present transaction does nothing, and is there to cancel those in `replaced`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cancels: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,7 +60,7 @@ pub enum NonceUse {
     /// The transaction fits in no block, and must not hold up its key. It is signed again, with the
     /// key's next nonce, once it does.
     Open,
-    /// As `Held`, after that.
+    /// The nonce was `Open`, and the transaction has been signed again. It now counts as `Held`.
     Renumbered,
     /// The operator insists on a transaction that traps. It is mined once, as an unsigned one is,
     /// and has then failed.
@@ -84,15 +86,25 @@ pub struct Mined {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Obstacle {
-    /// It passes by itself.
+    /// The item only waits for its turn, for this reason.
     Turn(String),
-    /// It may never pass.
+    /// The item may never be mined, for this reason.
     Stuck(String),
 }
 
 impl Item {
-    /// The debit of a transaction that is done with once its nonce is spent. Any other is done
-    /// with once it occurs.
+    /// Every id that it has had, the present one last.
+    pub fn ids(&self) -> impl Iterator<Item = TxId> {
+        self.replaced.iter().copied().chain([self.id])
+    }
+
+    /// The length of its transaction, if that is kept.
+    pub fn bytes(&self) -> u64 {
+        self.transaction.as_deref().map_or(0, encoded_len)
+    }
+
+    /// The item's debit, if the item is finished once its nonce is spent, by whichever transaction.
+    /// Any other item is finished once its own transaction is in a block.
     pub fn by_nonce(&self) -> Option<Debit> {
         self.debit.filter(|_| matches!(self.nonce, NonceUse::Held | NonceUse::Renumbered))
     }

@@ -9,27 +9,26 @@ mod item;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use file::Change;
+use file::{Change, File};
 pub use file::{DEFERRED_FILE, MAX_DEFERRED_FILE_BYTES, check_deferred_file, set_aside_warning};
 pub(super) use item::{Item, Mined, NonceUse, Obstacle};
 
 use super::debit::Debit;
 use super::rejection::{NotTaken, Rejection};
-use crate::config::{self, FileError};
 use crate::disk::Dir;
 use crate::error::Result;
 use crate::programs::coin::PublicKey;
-use crate::protocol::{ContractId, TxId, encoded_len};
+use crate::protocol::{ContractId, TxId};
 use crate::store::{BlockKey, View};
 
-/// A day of blocks.
+/// An item is forgotten once it has this many confirmations: a day of blocks.
 const WELL_CONFIRMED: u64 = 1_440;
 /// Past this many items, fewer confirmations have to do.
 const MANY_ITEMS: usize = 20_000;
 const WELL_CONFIRMED_AMONG_MANY: u64 = 100;
 const MAX_ITEMS: usize = 100_000;
 const MAX_UNMINED: usize = 10_000;
-/// For those that are not mined, on top of what the pool can hold.
+/// Unmined items may take this much more than the pool can hold.
 const HELD_BACK_BYTES: u64 = 16 << 20;
 /// A mined transaction that is longer is read from its block if it is needed again.
 const KEPT_BYTES: u64 = 1 << 10;
@@ -41,7 +40,7 @@ const SLACK_BYTES: u64 = 256 << 10;
 const UNSAVED_BLOCKS: u64 = 64;
 
 pub(super) struct Deferred {
-    dir: Dir,
+    file: File,
     coin: Option<ContractId>,
     items: BTreeMap<u64, Item>,
     index: Index,
@@ -49,12 +48,6 @@ pub(super) struct Deferred {
     /// The items that were changed or removed since the last line.
     unsaved: BTreeSet<u64>,
     saved_tip: BlockKey,
-    /// Of the file, if a line can be appended to it.
-    length: Option<u64>,
-    /// What it was left with, unless a write has failed since.
-    left_bytes: Option<u64>,
-    /// Lines follow its first.
-    is_appended: bool,
 }
 
 /// Serial numbers, by all that items are looked up by.
@@ -64,10 +57,11 @@ struct Index {
     by_id: BTreeSet<(TxId, bool, u64)>,
     by_token: BTreeSet<(u64, u64)>,
     unmined: BTreeSet<u64>,
-    /// The unmined that are done with once this sender's nonce is spent.
+    /// The unmined items that `Item::by_nonce` gives a debit for, by its sender and nonce.
     by_nonce: BTreeSet<(PublicKey, u64, u64)>,
     /// The unmined whose nonce is open, by sender.
     open: BTreeSet<(PublicKey, u64)>,
+    /// The mined items, by the height of their block.
     by_height: BTreeSet<(u64, u64)>,
     bytes: u64,
     unmined_bytes: u64,
@@ -78,11 +72,12 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, member: T, is_in: bool) {
 }
 
 impl Index {
+    /// Adds an item to every table that it belongs in, or takes it out.
     fn set(&mut self, item: &Item, is_in: bool) {
-        let (serial, bytes) = (item.serial, item.transaction.as_deref().map_or(0, encoded_len));
+        let (serial, bytes) = (item.serial, item.bytes());
         let count = |total: &mut u64| *total = if is_in { *total + bytes } else { *total - bytes };
-        for id in item.replaced.iter().chain([&item.id]) {
-            toggle(&mut self.by_id, (*id, item.mined.is_some(), serial), is_in);
+        for id in item.ids() {
+            toggle(&mut self.by_id, (id, item.mined.is_some(), serial), is_in);
         }
         toggle(&mut self.by_token, (item.token, serial), is_in);
         count(&mut self.bytes);
@@ -103,41 +98,27 @@ impl Index {
 }
 
 impl Deferred {
-    /// Also gives the block to follow the chain from.
+    /// Reads the file. Also returns the block from which the chain has to be followed.
     pub fn load(
         dir: &Dir,
         coin: Option<ContractId>,
         pool_bytes: u64,
         view: &View,
     ) -> Result<(Self, BlockKey)> {
-        let contents = match file::read(dir) {
-            Ok(contents) => contents,
-            Err(FileError::Storage(error)) => return Err(error),
-            Err(malformed) => {
-                config::set_aside(dir, DEFERRED_FILE, &malformed).map(|()| Default::default())?
-            }
-        };
-        if contents.is_torn {
-            log::warn!(
-                "{DEFERRED_FILE} ends in part of a line, as a crash leaves it; passed over that"
-            );
-        }
+        let (file, contents) = File::open(dir)?;
         let before_any = contents.items.values().map(|item| item.at_height.saturating_sub(1));
         let tip = match contents.tip.filter(|_| !contents.items.is_empty()) {
             Some(tip) => tip,
             None => view.canonical_at(before_any.fold(view.metadata.tip.height, u64::min))?,
         };
         let mut deferred = Self {
-            dir: dir.clone(),
+            file,
             coin,
             items: BTreeMap::new(),
             index: Index::default(),
             most_unmined_bytes: pool_bytes + HELD_BACK_BYTES,
             unsaved: BTreeSet::new(),
             saved_tip: tip,
-            length: contents.length,
-            left_bytes: Some(dir.length(DEFERRED_FILE)?),
-            is_appended: contents.is_appended,
         };
         contents.items.into_values().for_each(|item| deferred.put(item));
         deferred.unsaved.clear();
@@ -152,18 +133,18 @@ impl Deferred {
         self.items.values()
     }
 
-    /// In the order sent, those that have failed included.
+    /// The unmined items in the order sent, those that have failed included.
     pub fn unmined(&self) -> impl Iterator<Item = &Item> {
         self.index.unmined.iter().filter_map(|serial| self.get(*serial))
     }
 
-    /// Those that have had this id and are mined, or are not, in the order sent.
+    /// The items that have had this id, in the order sent: either the mined or the unmined ones.
     pub fn with_id(&self, id: TxId, is_mined: bool) -> impl DoubleEndedIterator<Item = &Item> {
         let span = self.index.by_id.range((id, is_mined, 0)..=(id, is_mined, u64::MAX));
         span.filter_map(|(.., serial)| self.get(*serial))
     }
 
-    /// The last that has had this id: rather one that waits, and else one that is mined.
+    /// The last item that has had this id. One that waits is preferred, and then one that is mined.
     pub fn find(&self, id: TxId) -> Option<&Item> {
         let waiting = self.with_id(id, false).rfind(|item| item.failure.is_none());
         waiting.or_else(|| self.with_id(id, false).chain(self.with_id(id, true)).next_back())
@@ -171,18 +152,13 @@ impl Deferred {
 
     /// A sender's items that wait to be signed again, or were and have lost that nonce.
     pub fn open_of(&self, sender: &PublicKey) -> impl Iterator<Item = &Item> + use<'_> {
-        self.index
-            .open
-            .range((*sender, 0)..=(*sender, u64::MAX))
-            .filter_map(|(_, serial)| self.get(*serial))
+        let span = self.index.open.range((*sender, 0)..=(*sender, u64::MAX));
+        span.filter_map(|(_, serial)| self.get(*serial))
     }
 
     pub fn with_token(&self, token: u64) -> Option<&Item> {
-        self.index
-            .by_token
-            .range((token, 0)..=(token, u64::MAX))
-            .next()
-            .and_then(|(_, serial)| self.get(*serial))
+        let (_, serial) = self.index.by_token.range((token, 0)..=(token, u64::MAX)).next()?;
+        self.get(*serial)
     }
 
     /// A sender's unmined items with these nonces, in order.
@@ -201,23 +177,30 @@ impl Deferred {
     }
 
     /// The mined ones from a height up, lowest first.
-    pub fn mined_from(&self, height: u64) -> impl DoubleEndedIterator<Item = (&Item, Mined)> {
+    pub fn mined_from(&self, height: u64) -> impl Iterator<Item = (&Item, Mined)> {
         let items =
             self.index.by_height.range((height, 0)..).filter_map(|(_, serial)| self.get(*serial));
         items.filter_map(|item| Some((item, item.mined?)))
+    }
+
+    /// The highest block that an item is mined in.
+    pub fn last_block(&self) -> Option<BlockKey> {
+        let (_, serial) = self.index.by_height.last()?;
+        Some(self.get(*serial)?.mined?.block)
     }
 
     pub fn next_serial(&self) -> u64 {
         self.items.last_key_value().map_or(0, |(serial, _)| serial + 1)
     }
 
-    /// Makes a change that a start could work out again.
+    /// Changes an item in memory, to be saved with the next line. It is only for changes that a
+    /// start could work out again from the chain.
     pub fn update(&mut self, serial: u64, change: impl FnOnce(&mut Item)) {
         if let Some(mut item) = self.take(serial) {
             change(&mut item);
-            item.transaction.take_if(|transaction| {
-                item.mined.is_some() && encoded_len(&**transaction) > KEPT_BYTES
-            });
+            if item.mined.is_some() && item.bytes() > KEPT_BYTES {
+                item.transaction = None;
+            }
             self.put(item);
         }
     }
@@ -246,24 +229,19 @@ impl Deferred {
         Ok(())
     }
 
-    /// Lets go of those that are well confirmed. Now and then, it also saves how far it has followed.
+    /// Forgets the items that are well confirmed at `tip`. It saves if an item has failed, or if
+    /// the file has fallen far behind the tip.
     pub fn reach(&mut self, tip: BlockKey) -> Result<(), NotTaken> {
         while let Some(&(height, serial)) = self.index.by_height.first() {
-            let enough = if self.items.len() > MANY_ITEMS {
-                WELL_CONFIRMED_AMONG_MANY
-            } else {
-                WELL_CONFIRMED
-            };
+            let is_many = self.items.len() > MANY_ITEMS;
+            let enough = if is_many { WELL_CONFIRMED_AMONG_MANY } else { WELL_CONFIRMED };
             if tip.height + 1 < height + enough {
                 break;
             }
             self.take(serial);
         }
-        let has_failed = self
-            .unsaved
-            .iter()
-            .filter_map(|serial| self.get(*serial))
-            .any(|item| item.failure.is_some());
+        let mut unsaved = self.unsaved.iter().filter_map(|serial| self.get(*serial));
+        let has_failed = unsaved.any(|item| item.failure.is_some());
         let is_far = tip.height.abs_diff(self.saved_tip.height) >= UNSAVED_BLOCKS;
         if has_failed || (is_far && !(self.items.is_empty() && self.unsaved.is_empty())) {
             self.save(tip, None)?;
@@ -272,7 +250,7 @@ impl Deferred {
     }
 
     fn check_room(&self, item: &Item) -> Result<(), Rejection> {
-        let bytes = self.index.unmined_bytes + item.transaction.as_deref().map_or(0, encoded_len);
+        let bytes = self.index.unmined_bytes + item.bytes();
         Err(Rejection::DeferredFull(if self.index.unmined.len() >= MAX_UNMINED {
             format!("{MAX_UNMINED} transactions that are not mined")
         } else if self.items.len() >= MAX_ITEMS {
@@ -284,19 +262,15 @@ impl Deferred {
         }))
     }
 
-    /// Appends all that is unsaved, and then what the operator `asked` to have under a serial
-    /// number. That never goes in by a replacement, whose failure could leave it there.
+    /// Appends one line with all that is unsaved, and with what the operator `asked` for: an item
+    /// under a serial number, or none. That change is never part of a replacement of the file,
+    /// since a replacement that reports failure may still have taken effect.
     fn save(&mut self, tip: BlockKey, asked: Option<(u64, Option<&Item>)>) -> Result<(), NotTaken> {
         let needed_bytes = 2 * self.index.bytes + ITEM_BYTES * self.items.len() as u64;
-        let found_bytes = self.dir.length(DEFERRED_FILE)?;
-        let left_bytes = self.left_bytes.take();
-        let length = match self.length.take() {
-            Some(length) if length == found_bytes && length <= 2 * needed_bytes + SLACK_BYTES => {
-                length
-            }
-            _ => self.replace(tip, left_bytes)?,
+        let end = match self.file.end()? {
+            Some(end) if end <= 2 * needed_bytes + SLACK_BYTES => end,
+            _ => self.replace(tip)?,
         };
-        self.is_appended = true;
         let mut change = Change { tip, items: vec![], removed: vec![] };
         let unsaved =
             self.unsaved.iter().filter(|serial| asked.is_none_or(|(asked, _)| asked != **serial));
@@ -306,29 +280,23 @@ impl Deferred {
                 None => change.removed.push(serial),
             }
         }
-        self.length = Some(file::append(&self.dir, length, &change)?);
-        (self.left_bytes, self.saved_tip) = (self.length, tip);
+        self.file.append(end, &change)?;
+        self.saved_tip = tip;
         self.unsaved.clear();
         Ok(())
     }
 
     /// Leaves the file as one line, so that no damage to it can pass for a torn append.
     pub fn close(mut self, tip: BlockKey) -> Result<(), NotTaken> {
-        if self.is_appended { self.replace(tip, self.left_bytes).map(drop) } else { Ok(()) }
+        if self.file.is_appended { self.replace(tip).map(drop) } else { Ok(()) }
     }
 
-    /// Writes all items as a new file. One that someone else has put there is not lost by that.
-    fn replace(&mut self, tip: BlockKey, left_bytes: Option<u64>) -> Result<u64, NotTaken> {
-        let found_bytes = self.dir.length(DEFERRED_FILE)?;
-        if found_bytes > 0 && left_bytes.is_some_and(|left_bytes| left_bytes != found_bytes) {
-            let (path, cause) =
-                (self.dir.path(DEFERRED_FILE), "it changed while the node ran".into());
-            config::set_aside(&self.dir, DEFERRED_FILE, &FileError::Malformed { path, cause })?;
-        }
+    /// Writes all items as a new file, and returns its end.
+    fn replace(&mut self, tip: BlockKey) -> Result<u64, NotTaken> {
         let all = Change { tip, items: self.all().cloned().collect(), removed: vec![] };
-        let length = file::replace(&self.dir, &all)?;
+        let end = self.file.replace(&all)?;
         self.unsaved.clear();
-        Ok(length)
+        Ok(end)
     }
 
     fn put(&mut self, mut item: Item) {
