@@ -16,7 +16,7 @@ use ting::programs::kv::Op;
 
 use crate::forge::{Flaw, Forge, put};
 use crate::image::File;
-use crate::rig::{self, Rig};
+use crate::rig::{self, Rig, Turn};
 use crate::sim_disk::SimDisk;
 use crate::tamper::DATABASE;
 
@@ -252,11 +252,15 @@ fn wide_block(work: &mut Workload<'_>, parent: BlockId) -> BlockId {
 fn spilling(work: &mut Workload<'_>) -> Result<()> {
     // The step counts as one that spills, though most of its pages are first written as it commits.
     work.settings.store.cache_bytes = 1 << 20;
-    let (mut rig, blocks) = work.start(1)?;
-    let id = wide_block(work, blocks[0]);
-    rig.writer.take().unwrap().append(&[Append { id, bytes: Arc::new(work.forge.bytes(id)) }])?;
+    // Whether the two pick the same pages depends on which are free, so the past varies.
+    let length = work.rng.u64(1..6);
+    let (mut rig, _) = work.start(length)?;
+    let id = wide_block(work, rig.tip());
+    rig.chain.accept(work.forge.arrival(id), Source::Imported)?;
+    while rig.blockfile()? != Turn::Idle {}
+    rig.chain.force(Reason::Interval)?;
     work.promise(|promises| _ = promises.blocks.insert(id));
-    // Both recoveries find the database killed, and with room for the step, so they pick the same pages.
+    // Both recoveries find the database killed, the block stored, and room for its step.
     let mut killed = work.disk.image();
     drop(rig);
     killed.edit(DATABASE, |bytes| bytes.resize(4 * bytes.len(), 0));
