@@ -15,6 +15,10 @@ mod rig;
 #[path = "../support/sim_disk.rs"]
 mod sim_disk;
 
+// As in the binary. It also makes the long runs a fifth faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 mod branches;
 mod codecs;
 mod crash;

@@ -39,6 +39,9 @@ pub struct Machine {
     pub operations: u64,
     /// The image before each operation that changes something, with that operation's number.
     pub moments: Option<Vec<(u64, Image)>>,
+    /// Keeps only this many of them, picked at random, which spares copying the others.
+    pub sample: Option<(usize, Rng)>,
+    moments_seen: usize,
     /// Keeps only the moments before syncs, when the most is at stake.
     pub syncs_only: bool,
     /// A line for each operation.
@@ -102,7 +105,16 @@ impl SimDisk {
             .as_mut()
             .filter(|_| kind == Kind::Sync || (kind == Kind::Change && !machine.syncs_only))
         {
-            moments.push((number, machine.image.clone()));
+            machine.moments_seen += 1;
+            let slot = match &mut machine.sample {
+                Some((count, rng)) if moments.len() >= *count => Some(rng.usize(..machine.moments_seen)),
+                _ => None,
+            };
+            match slot.map(|slot| moments.get_mut(slot)) {
+                None => moments.push((number, machine.image.clone())),
+                Some(Some(replaced)) => *replaced = (number, machine.image.clone()),
+                Some(None) => {}
+            }
         }
         match machine.fault {
             Some(Fault { at, for_good, no_space })

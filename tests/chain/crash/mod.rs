@@ -6,7 +6,7 @@ mod check;
 mod sending;
 mod workloads;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeSet;use std::sync::atomic::Ordering;
 
 use check::Loss;
 use fastrand::Rng;
@@ -17,6 +17,7 @@ use workloads::{Promises, Script, WORKLOADS, Workload};
 
 use crate::forge::Forge;
 use crate::image::Image;
+use crate::rig::baton::CHANGES_OVER;
 use crate::rig::{self, Rig, knob};
 use crate::sim_disk::{Fault, SimDisk};
 
@@ -119,9 +120,15 @@ impl Explorer {
 
     /// Recovers, and then loses power at moments of that recovery and of what follows it.
     fn recover(&mut self, image: Image, promises: Promises) -> Result<(), Loss> {
+        let (count, rng) = (self.inner_moments, self.rng.fork());
         let mut work = self.workload(image, promises, true);
+        work.disk.machine().sample = Some((count, rng));
         check::recover(&mut work)?;
-        let (moments, sites) = (moments(&work), work.disk.machine().synced.clone());
+        let (mut moments, sites) = (moments(&work), work.disk.machine().synced.clone());
+        // The moment after the last operation is always there, and must not crowd the others out.
+        if self.rng.u8(..32) > 0 {
+            moments.pop();
+        }
         self.counts.sites.extend(sites);
         for (operation, image, promises) in self.sample(moments, self.inner_moments) {
             self.counts.second_crashes += 1;
@@ -219,6 +226,7 @@ fn explore(
             "seed {seed}: {power_failures} power failures, {kills} kills, {failed_operations} failed operations, {second_crashes} second crashes"
         );
         assert!(second_crashes > 0, "no crash hit a recovery");
+assert!(CHANGES_OVER.load(Ordering::Relaxed) > 0, "no step ran on two threads");
     }
 }
 
