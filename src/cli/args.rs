@@ -172,8 +172,13 @@ pub enum Command {
     /// Look into the database
     #[command(subcommand)]
     Db(Db),
-    /// Check a durability log against the order of writes
-    Audit { file: PathBuf },
+    /// Check that a power cut at any line of a durability log would lose nothing acknowledged
+    Audit {
+        file: PathBuf,
+        /// Also hold the log against the node's system calls, as strace wrote them to this file
+        #[arg(long, value_name = "TRACE")]
+        strace: Option<PathBuf>,
+    },
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(ting completions bash)")]
     Completions { shell: clap_complete::Shell },

@@ -109,26 +109,37 @@ pub fn compact(context: &Context) -> Result<()> {
     })
 }
 
-pub fn audit(context: &Context, file: &Path) -> Result<()> {
-    let cannot_read = || format!("cannot read {}", file.display());
-    let mut log = BufReader::new(context.open_input(file)?);
-    if let Some(packed) = compression(log.fill_buf().with_context(cannot_read)?) {
-        bail!("{}: {packed}, or pipe it in, as in `zcat FILE | ting audit -`", file.display());
-    }
-    let audit = repair::audit(log).with_context(cannot_read)?;
-    ensure!(audit.lines > 0, "{} is empty, so nothing was checked", file.display());
+pub fn audit(context: &Context, file: &Path, strace: Option<&Path>) -> Result<()> {
+    let open = |file: &Path| {
+        let mut input = BufReader::new(context.open_input(file)?);
+        let start = input.fill_buf().with_context(|| format!("cannot read {}", file.display()))?;
+        if let Some(packed) = compression(start) {
+            bail!("{}: {packed}, or pipe it in, as in `zcat FILE | ting audit -`", file.display());
+        }
+        ensure!(!start.is_empty(), "{} is empty, so nothing was checked", file.display());
+        Ok(input)
+    };
+    let (log, mut trace) = (open(file)?, strace.map(open).transpose()?);
+    let audit = repair::audit(log, trace.as_mut().map(|trace| trace as _))
+        .context("cannot read to the end of the input")?;
     context.output.report(&audit, |audit| {
-        Fields::default().add_all("note", &audit.notes).end()
-            + &match &audit.violation {
-                Some(violation) => format!("line {}: {}", violation.line, violation.rule),
-                None => format!(
-                    "No rule is broken in {}: {}, {} and {}.",
-                    plural(audit.lines, "line"),
-                    plural(audit.frames, "frame"),
-                    plural(audit.commits, "commit"),
-                    plural(audit.acknowledgements, "acknowledgement")
-                ),
+        let notes = Fields::default().add_all("note", &audit.notes);
+        match &audit.violation {
+            Some(violation) => {
+                format!("{}line {}: {}", notes.end(), violation.line, violation.rule)
             }
+            None => format!(
+                "{}A power cut at any of {} would keep all that was acknowledged: {}, {} and {}, \
+                 with {} and {} among them.",
+                notes.add_all("taken on trust", &audit.trusted).end(),
+                plural(audit.lines, "line"),
+                plural(audit.frames, "frame"),
+                plural(audit.commits, "commit"),
+                plural(audit.acknowledgements, "acknowledgement"),
+                plural(audit.marks, "mark"),
+                plural(audit.transactions, "transaction")
+            ),
+        }
     })?;
     if audit.ok { Ok(()) } else { Err(Reported.into()) }
 }

@@ -171,7 +171,7 @@ fn execute(Cli { datadir, json, command }: Cli) -> Result<()> {
         Command::Backup { dir } => backup::backup(context, &dir),
         Command::Compact => maintain::compact(context),
         Command::Db(Db::Stats) => show::database(context),
-        Command::Audit { file } => maintain::audit(context, &file),
+        Command::Audit { file, strace } => maintain::audit(context, &file, strace.as_deref()),
         Command::Completions { shell } => {
             let mut script = vec![];
             clap_complete::generate(shell, &mut Cli::command(), "ting", &mut script);

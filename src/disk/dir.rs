@@ -209,14 +209,18 @@ impl Dir {
     /// Gives something that is already synced its name, durably. If that name is a link, it stays
     /// one, and `from` must lie beside its target.
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let (from, to) = (from.as_ref(), &self.resolve(to));
+        let (from, name, to) = (from.as_ref(), to.as_ref(), &self.resolve(&to));
         match self.call("rename", from, |disk, path| disk.rename(path, &self.path(to))) {
             Err(StorageError::Io { cause, .. }) if cause.kind() == io::ErrorKind::ResourceBusy => {
                 return self.move_onto_mount(from, to);
             }
             renamed => renamed?,
         }
-        self.note(|| Note { to: Some(to.to_string_lossy().into()), ..Note::on(Op::Rename, from) });
+        self.note(|| Note {
+            to: Some(to.to_string_lossy().into()),
+            link: (name != to).then(|| name.to_string_lossy().into()),
+            ..Note::on(Op::Rename, from)
+        });
         self.sync_parent(to, Site::Rename)
     }
 
@@ -245,10 +249,11 @@ impl Dir {
 
     /// Removes a file or a directory, if it is there. A crash may bring it back.
     pub fn remove(&self, name: impl AsRef<Path>) -> Result<()> {
-        match self.exists(&name)? {
-            true => self.call("remove", name, |disk, path| disk.remove(path)),
-            false => Ok(()),
+        if self.exists(&name)? {
+            self.call("remove", &name, |disk, path| disk.remove(path))?;
+            self.note(|| Note::on(Op::Remove, name));
         }
+        Ok(())
     }
 
     /// A small file's contents, or `None` if it is absent.
@@ -321,7 +326,16 @@ impl Handle {
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file.write_at(offset, bytes).map_err(StorageError::io("write", &self.path))
+        self.file.write_at(offset, bytes).map_err(StorageError::io("write", &self.path))?;
+        if let Some(log) = self.dir.log().filter(|_| offset == 0 || !self.is_segment()) {
+            log.count(&self.name, offset, bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    /// Whoever appends a frame or cuts one off logs that.
+    fn is_segment(&self) -> bool {
+        self.name.starts_with("blocks")
     }
 
     /// Copies a span of another file to the same place in this one. If this one has only zeros
@@ -351,10 +365,15 @@ impl Handle {
     }
 
     pub fn set_length(&self, length: u64) -> Result<()> {
-        self.file.set_length(length).map_err(StorageError::io("resize", &self.path))
+        self.file.set_length(length).map_err(StorageError::io("resize", &self.path))?;
+        if !self.is_segment() {
+            self.note(Op::Resize, |note| Note { offset: Some(length), ..note });
+        }
+        Ok(())
     }
 
     pub fn sync(&self, site: Site) -> Result<()> {
+        self.dir.log().inspect(|log| log.before_sync(&self.name));
         timed(self.dir.sync_seconds.as_ref(), || self.file.sync(site))
             .map_err(StorageError::io("sync", &self.path))?;
         self.note(Op::Sync, |note| Note { site: Some(site), ..note });

@@ -1,5 +1,6 @@
 //! The durability log: one JSON line for each write whose order matters.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::Site;
 use crate::error::{Result, StorageError};
 use crate::protocol::BlockId;
+
+/// On each `start` line. Release 0.1.0 wrote none.
+const VERSION: u32 = 2;
 
 /// What happened. A line is written once it has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,12 +30,18 @@ pub enum Op {
     Write,
     /// Recovery read a whole frame past the cursor.
     Found,
+    /// A sum of writes that are no frames: their number, lowest `offset` and total `length`.
+    Modify,
     Sync,
+    /// A segment was cut at `offset`.
     Truncate,
+    /// Another file's length was set to `offset`.
+    Resize,
     Rename,
+    Remove,
     /// `file` and `offset` are the cursor that the commit left.
     Commit,
-    /// A block was reported as stored, or a change of marks as done.
+    /// A block was reported as stored, or a change of marks or a new transaction as done.
     Ack,
 }
 
@@ -58,6 +68,13 @@ pub struct Note {
     /// The segment and offset where the furthest indexed frame ends, if that is past the cursor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub indexed: Option<(String, u64)>,
+    /// The link that leads to `to`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u32>,
 }
 
 impl Note {
@@ -79,16 +96,23 @@ pub struct Line {
 /// appended to and never synced.
 pub struct DurabilityLog {
     path: PathBuf,
-    state: Mutex<(fs::File, u64)>,
+    state: Mutex<State>,
     /// Why the last line could not be written.
     failure: Mutex<Option<String>>,
 }
 
+struct State {
+    file: fs::File,
+    seq: u64,
+    /// For each file, the writes that no line has yet: their number, lowest offset and bytes.
+    unlogged: BTreeMap<PathBuf, (u64, u64, u64)>,
+}
+
 impl DurabilityLog {
     pub fn open(path: PathBuf) -> Result<Self> {
-        let log =
-            Self { state: Mutex::new((append_to(&path)?, 0)), failure: Mutex::default(), path };
-        log.write(Note::default());
+        let state = State { file: append_to(&path)?, seq: 0, unlogged: BTreeMap::new() };
+        let log = Self { state: Mutex::new(state), failure: Mutex::default(), path };
+        log.write(Note { version: Some(VERSION), ..Note::default() });
         Ok(log)
     }
 
@@ -103,13 +127,44 @@ impl DurabilityLog {
     /// Follows the name to a new file, after the old one was rotated away.
     pub fn reopen(&self) -> Result<()> {
         let mut state = self.state.lock();
-        state.0 = append_to(&self.path)?;
+        state.file = append_to(&self.path)?;
         Ok(())
     }
 
+    /// Adds a finished write to the file's next `modify` line.
+    pub(super) fn count(&self, name: &Path, offset: u64, length: u64) {
+        let unlogged = &mut self.state.lock().unlogged;
+        let (writes, lowest, bytes) = unlogged.get(name).copied().unwrap_or((0, offset, 0));
+        unlogged.insert(name.into(), (writes + 1, lowest.min(offset), bytes + length));
+    }
+
+    /// Call it before a sync begins. A write that ends during the sync may not be covered by it,
+    /// and is left for a later line.
+    pub(super) fn before_sync(&self, name: &Path) {
+        self.summarize(&mut self.state.lock(), |file| file == name);
+    }
+
     pub(super) fn write(&self, note: Note) {
+        let state = &mut *self.state.lock();
+        // No line may rely on a file and leave out a write to it. A commit does not name its file.
+        self.summarize(state, |file| match note.op {
+            Op::Commit => true,
+            Op::Sync | Op::Resize => false,
+            _ => note.file.as_deref() == file.to_str(),
+        });
+        self.append(state, note);
+    }
+
+    fn summarize(&self, state: &mut State, is_due: impl Fn(&Path) -> bool) {
+        let due: Vec<_> = state.unlogged.extract_if(.., |file, _| is_due(file)).collect();
+        for (file, (writes, offset, length)) in due {
+            let (writes, offset, length) = (Some(writes), Some(offset), Some(length));
+            self.append(state, Note { writes, offset, length, ..Note::on(Op::Modify, file) });
+        }
+    }
+
+    fn append(&self, State { file, seq, .. }: &mut State, note: Note) {
         let thread = std::thread::current().name().unwrap_or("helper").to_owned();
-        let (file, seq) = &mut *self.state.lock();
         let mut line = serde_json::to_vec(&Line { seq: *seq, thread, note }).unwrap_or_default();
         line.push(b'\n');
         // A lost line leaves a gap in `seq`, which an audit reports. It is no reason to stop.

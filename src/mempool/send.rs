@@ -8,12 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::Mempool;
 use super::check::{find_occurrence, find_success};
 use super::debit::Debit;
-use super::deferred::{Item, NonceUse};
+use super::deferred::{DEFERRED_FILE, Item, NonceUse};
 use super::pool::Entry;
 use super::rejection::{NotTaken, Rejection, Verdict, impossible, verdict};
 use super::report::Stage;
 use super::weight::least_fee;
 use crate::config::load_key;
+use crate::disk::{Note, Op};
 use crate::error::Result;
 use crate::programs::coin::{self, Account, CheckedKey, PublicKey, Purpose};
 use crate::protocol::{BlockId, ContractId, Hash, RecordKey, Transaction, TxId};
@@ -247,6 +248,7 @@ impl Mempool {
             Some(_) => Stage::Waiting,
             None => Stage::Deferred,
         };
+        self.setup.dir.note(|| Note::on(Op::Ack, DEFERRED_FILE));
         Ok(Sent { id, stage, is_new: true, notes })
     }
 
