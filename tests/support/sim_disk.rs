@@ -107,7 +107,9 @@ impl SimDisk {
         {
             machine.moments_seen += 1;
             let slot = match &mut machine.sample {
-                Some((count, rng)) if moments.len() >= *count => Some(rng.usize(..machine.moments_seen)),
+                Some((count, rng)) if moments.len() >= *count => {
+                    Some(rng.usize(..machine.moments_seen))
+                }
                 _ => None,
             };
             match slot.map(|slot| moments.get_mut(slot)) {

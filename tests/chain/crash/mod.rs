@@ -6,7 +6,8 @@ mod check;
 mod sending;
 mod workloads;
 
-use std::collections::BTreeSet;use std::sync::atomic::Ordering;
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use check::Loss;
 use fastrand::Rng;
@@ -226,7 +227,7 @@ fn explore(
             "seed {seed}: {power_failures} power failures, {kills} kills, {failed_operations} failed operations, {second_crashes} second crashes"
         );
         assert!(second_crashes > 0, "no crash hit a recovery");
-assert!(CHANGES_OVER.load(Ordering::Relaxed) > 0, "no step ran on two threads");
+        assert!(CHANGES_OVER.load(Ordering::Relaxed) > 0, "no step ran on two threads");
     }
 }
 
