@@ -90,7 +90,7 @@ impl Chain {
             self.store.commit((&self.intake.queue.synced, &step), force, began, &give_way);
         match outcome.map_err(|error| self.reader().with_cause(error))? {
             Outcome::Committed(committed) => {
-                // 4. Apply it to memory. Nothing was changed before, so nothing is ever rolled back.
+                // 4. Apply it to memory. Only now does it change the index, so nothing is ever rolled back.
                 self.apply(step, clock.uptime().saturating_sub(prepared))?;
 
                 // 5. Acknowledge.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::scope::{Host, Scope, canonical, may_name};
-use super::wire::{Hello, MAGIC, Message, VERSION, tidy_reason};
+use super::wire::{Hello, MAGIC, Message, VERSION, printable_reason};
 use super::{Action, Machine, Offence, Peer, PeerId, Read, TIMEOUT, unasked};
 use crate::config::PeerAddress;
 use crate::store::BlockKey;
@@ -61,7 +61,7 @@ impl Link {
     }
 
     pub fn refused(&mut self, block: BlockKey, reason: &str) {
-        let refusal = format!("{block}: {}", tidy_reason(reason));
+        let refusal = format!("{block}: {}", printable_reason(reason));
         // Only the first is logged, or a peer could fill the log.
         if self.refusal.is_none() {
             log::info!("peer {} refuses {refusal}", self.address);
@@ -259,7 +259,7 @@ impl Machine {
     pub(super) fn ban(&mut self, host: Host, offence: &str) {
         let (bans, now) = (&mut self.links.bans, self.now);
         bans.retain(|_, (until, _)| *until > now);
-        if bans.insert(host, (now + BAN_TIME, tidy_reason(offence))).is_none() {
+        if bans.insert(host, (now + BAN_TIME, printable_reason(offence))).is_none() {
             log::warn!("peer {host} is dropped, and kept away for 10 minutes: {offence}");
         }
         let oldest = bans.iter().min_by_key(|(_, (until, _))| *until).map(|(host, _)| *host);
@@ -277,7 +277,7 @@ impl Machine {
 
     pub(super) fn close(&mut self, id: PeerId, reason: &str) {
         if self.peers.contains_key(&id) || self.links.opening.contains_key(&id) {
-            self.send(id, Message::Goodbye(tidy_reason(reason)));
+            self.send(id, Message::Goodbye(printable_reason(reason)));
             self.actions.push(Action::Close(id));
             self.forget(id, reason);
         }
@@ -285,7 +285,7 @@ impl Machine {
 
     pub(super) fn dismissed(&mut self, id: PeerId, reason: &str) {
         self.actions.push(Action::Close(id));
-        self.forget(id, &format!("it says: {}", tidy_reason(reason)));
+        self.forget(id, &format!("it says: {}", printable_reason(reason)));
     }
 
     /// A connection is gone. What was asked of it is free to be asked of others.

@@ -180,6 +180,6 @@ impl Message {
 }
 
 /// A reason as it may be sent or logged: one line of printable ASCII, within the limit.
-pub fn tidy_reason(text: &str) -> String {
+pub fn printable_reason(text: &str) -> String {
     text.chars().filter(|c| matches!(c, ' '..='~')).take(MAX_REASON_BYTES).collect()
 }

@@ -331,8 +331,8 @@ impl Node {
             self.machine.handle(now, Event::Report(report));
         }
         self.rig.turn().unwrap();
-        if let Some(snapshot) = self.rig.chain.summary().filter(|new| *new != *self.shown) {
-            self.shown = Arc::new(snapshot);
+        if let Some(summary) = self.rig.chain.summary().filter(|new| *new != *self.shown) {
+            self.shown = Arc::new(summary);
             self.machine.handle(now, Event::Chain(self.shown.clone()));
         }
         let pool = self.mempool.pool();
