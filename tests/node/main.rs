@@ -15,4 +15,5 @@ mod blocks;
 mod first_run;
 mod kills;
 mod lifecycle;
+mod offline;
 mod repair;

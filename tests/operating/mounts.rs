@@ -88,6 +88,18 @@ fn the_database_and_the_config_may_be_mounts_of_single_files() {
 
 #[test]
 #[ignore = "needs root"]
+fn root_is_refused_a_directory_that_another_user_owns_and_leaves_no_file_in_it() {
+    let home = Home::dev();
+    home.sh("rm -f data/lock; chown -R 4242 data");
+    let before = home.files();
+    for command in [&["mine", "1"][..], &["verify"], &["reindex"], &["key", "new"], &["run"]] {
+        home.fails(command, 1, &["belongs to user 4242", "run this command as its owner"]);
+    }
+    assert_eq!(home.files(), before);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_group_writable_volume_under_a_parent_that_cannot_be_read_serves_its_user_and_not_root() {
     // Another user may not be able to reach the target directory.
     let (home, open) = (Home::empty(), tempfile::tempdir().unwrap());
