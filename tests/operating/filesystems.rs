@@ -54,11 +54,11 @@ enum Ack {
     Backup,
 }
 
-/// What a whole activity takes: time, and bytes of the durability log.
+/// What a whole activity takes.
 #[derive(Clone, Copy)]
 struct Extent {
     time: Duration,
-    logged: u64,
+    commits: usize,
 }
 
 /// When the power is cut.
@@ -66,8 +66,8 @@ struct Extent {
 enum Aim {
     /// After a share of the time.
     Time,
-    /// After a share of the writes, which come in bursts that the clock would seldom hit.
-    Writes,
+    /// After a share of the commits, which come in bursts that the clock would seldom hit.
+    Commits,
     /// Right after an answer, before a later sync can make up for one that was left out.
     Answer,
 }
@@ -159,9 +159,12 @@ impl Machine {
     ) -> Vec<Ack> {
         let (home, (sender, heard)) = (&self.home, unbounded());
         let share = self.rng.f64();
-        let aim = self.rng.choice([Aim::Time, Aim::Writes, Aim::Writes, Aim::Answer]).unwrap();
-        let logged = || fs::metadata(home.scratch("log")).unwrap().len();
-        let logged_before = logged();
+        let aim = self.rng.choice([Aim::Time, Aim::Commits, Aim::Commits, Aim::Answer]).unwrap();
+        let commits = || {
+            memchr::memmem::find_iter(&fs::read(home.scratch("log")).unwrap(), b"\"commit\"")
+                .count()
+        };
+        let before = commits();
         // Started beforehand, or a sync under way would be over by the time of the shutdown.
         let switch = |place| {
             let mut xfs_io = Command::new("xfs_io");
@@ -175,7 +178,7 @@ impl Machine {
             let worker = scope.spawn(move || (work(home, &sender), began.elapsed()));
             let (whole, mut acks) = (self.whole, vec![]);
             let is_due = |whole: Extent| match aim {
-                Aim::Writes => (logged() - logged_before) as f64 >= whole.logged as f64 * share,
+                Aim::Commits => (commits() - before) as f64 >= whole.commits as f64 * share,
                 Aim::Time | Aim::Answer => began.elapsed() >= whole.time.mul_f64(share),
             };
             while !worker.is_finished() && !whole.is_some_and(is_due) && began.elapsed() < HANG {
@@ -218,7 +221,7 @@ impl Machine {
             assert!(cut_at < HANG, "the activity hangs");
             if took <= cut_at {
                 outcome.expect("the activity failed with the power on");
-                self.whole = Some(Extent { time: took, logged: logged() - logged_before });
+                self.whole = Some(Extent { time: took, commits: commits() - before });
             }
             acks
         });
@@ -507,13 +510,21 @@ const ACTIVITIES: [Activity; 4] = [
     Activity { name: "backup", run: backing_up, has_peer: false, places: "data vault" },
 ];
 
+/// All of them, unless `TING_ACTIVITY` names one.
+fn activities() -> Vec<&'static Activity> {
+    let name = std::env::var("TING_ACTIVITY").unwrap_or_default();
+    let chosen: Vec<_> = ACTIVITIES.iter().filter(|each| each.name.starts_with(&name)).collect();
+    assert!(!chosen.is_empty(), "no activity is called {name}");
+    chosen
+}
+
 fn knob(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
 fn keeps_every_promise(filesystem: &str) {
     let (cuts, seed) = (knob("TING_CUTS", 20), knob("TING_SEED", 0));
-    for activity in &ACTIVITIES {
+    for activity in activities() {
         let what = format!("{filesystem}, {}, seed {seed}", activity.name);
         let mut machine = Machine::new(filesystem, activity, true, Rng::with_seed(seed));
         for cut in 1..=cuts {
@@ -531,7 +542,7 @@ fn keeps_every_promise(filesystem: &str) {
 /// Shows that the cuts drop what was not synced, and that the checks notice.
 fn breaks_promises_without_syncs(filesystem: &str) {
     let (cuts, seed) = (knob("TING_CUTS", 20), knob("TING_SEED", 0));
-    for activity in &ACTIVITIES {
+    for activity in activities() {
         let what = format!("{filesystem} without syncs, {}, seed {seed}", activity.name);
         let (mut rng, mut whole) = (Rng::with_seed(seed), None);
         let mut broken = BTreeMap::<String, u64>::new();
