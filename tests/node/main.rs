@@ -24,4 +24,5 @@ mod blocks;
 mod first_run;
 mod kills;
 mod lifecycle;
+mod offline;
 mod repair;
