@@ -16,6 +16,8 @@ mod routes;
 
 use std::io::Read;
 
+#[cfg(feature = "internals")]
+pub use gate::Connection;
 pub use gate::Gate;
 pub use host::Hosts;
 use reply::Reply;

@@ -293,3 +293,24 @@ impl<'a> Gate<'a> {
         self.accept();
     }
 }
+
+/// One client with no poll around it, so that the fuzz target decides where each read ends.
+#[cfg(feature = "internals")]
+pub struct Connection(Client);
+
+#[cfg(feature = "internals")]
+impl Connection {
+    pub fn new(socket: std::os::fd::OwnedFd, hosts: Hosts) -> Self {
+        Self(Client::new(socket.into(), Arc::new(hosts), Duration::ZERO))
+    }
+
+    /// Goes as far as the socket allows. `worker` gives the whole reply to a request.
+    pub fn advance(&mut self, mut worker: impl FnMut(&[u8]) -> Vec<u8>) -> io::Result<()> {
+        self.0.stream.readable = true;
+        while self.0.advance(Duration::ZERO)? == Next::Ask {
+            let answer = Answer::take(&mut worker(&self.0.request)).map_err(io::Error::other)?;
+            self.0.answer(answer.ok_or(ErrorKind::UnexpectedEof)?, Duration::ZERO);
+        }
+        Ok(())
+    }
+}
