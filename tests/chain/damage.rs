@@ -4,7 +4,7 @@ use ting::internals::chain::{BlockRef, Settings, Source};
 use ting::internals::mempool::{Instruction, Lookup, Mempool, Sending};
 use ting::internals::query::{self, Answer, Kind, RecordRead};
 use ting::internals::repair;
-use ting::internals::store::{Status, Table, View};
+use ting::internals::store::{Location, Status, Table, View};
 use ting::programs::kv::Op;
 
 use crate::branches::node;
@@ -12,7 +12,7 @@ use crate::forge::{Forge, put};
 use crate::image::Image;
 use crate::rig::{self, Rig};
 use crate::sim_disk::{Fault, SimDisk};
-use crate::tamper::{DATABASE, FIRST_SEGMENT, tamper};
+use crate::tamper::{DATABASE, FIRST_SEGMENT, key, tamper};
 
 pub fn add(key: &str) -> Op {
     Op::Add { key: key.into(), amount: 1 }
@@ -213,4 +213,20 @@ fn reindex_keeps_an_old_database_that_reaches_past_a_damaged_frame() {
         (discarded.height, discarded.recovery.passed_over_frames, discarded.previous_tip.is_some()),
         (0, 5, true)
     );
+}
+
+#[test]
+fn a_location_that_is_longer_than_its_file_is_damage_and_nothing_is_allocated_for_it() {
+    let mut forge = Forge::dev();
+    let block = forge.child(forge.genesis, &[]);
+    let mut rig = Rig::new(&forge, &rig::settings());
+    rig.import(&forge, &[block]);
+    let (image, row) = (rig.closed(), key(forge.key(block)));
+    for length in [u64::MAX, 1 << 63, 1 << 60] {
+        let image = tamper(image.clone(), |rows| {
+            rows.edit(Table::BlockLocations, &row, |at: &mut Location| at.length = length);
+        });
+        let damage = rig::damage(&forge, &image, false);
+        assert!(damage[0].contains(&block.to_string()), "{damage:?}");
+    }
 }

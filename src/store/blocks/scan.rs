@@ -54,6 +54,9 @@ pub struct Scan {
 
 /// The block in the frame at `offset`, unless the frame has another length or a wrong checksum.
 pub fn read_frame(file: &Handle, offset: u64, length: u64) -> Result<Option<Vec<u8>>> {
+    if length > WINDOW_BYTES && frame_end(offset, length) > file.length()? {
+        return Ok(None);
+    }
     let mut frame = vec![0; (length + FRAME_OVERHEAD_BYTES) as usize];
     file.read_at(offset, &mut frame)?;
     if block_in(&frame).is_none() {
