@@ -186,9 +186,13 @@ fn answers(disk: &SimDisk) -> Option<Answers> {
         text(query::events(view, forge.kv_id(), filter, page))
     };
 
-    let mut proved = vec![text(query::records(view, page))];
+    // No hash covers the lengths in the list of records.
+    let hashes = query::records(view, page)
+        .map(|list| Vec::from_iter(list.items.iter().map(|item| (item.key, item.value_hash))));
+    let mut proved = vec![text(hashes)];
     proved.extend(keys.map(|key| record(key, None)));
     let mut others = vec![
+        text(query::records(view, page)),
         record(keys[0], Some(2)),
         record(keys[3], Some(3)),
         events(None),
