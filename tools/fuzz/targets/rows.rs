@@ -15,7 +15,7 @@ use ting::internals::protocol::{BlockId, Hash, encode};
 use ting::internals::query::{self, Answer, EventFilter, Page, RecordRead};
 use ting::internals::repair::verify;
 use ting::internals::store::{Reader, Table, View};
-use ting::internals::tree::Row;
+use ting::internals::tree::{Digest, Row};
 use ting_fuzz::forge::{Forge, put};
 use ting_fuzz::image::Image;
 use ting_fuzz::rig::{Rig, settings, setup};
@@ -94,7 +94,7 @@ fn seeds() -> Vec<Vec<u8>> {
     assert!(ANSWERS.proved.iter().chain(&ANSWERS.others).all(Option::is_some));
     let mut seeds = vec![];
     for table in 0..Table::ALL.len() as u8 {
-        seeds.extend([SEAL, 1, 3, 5 | SEAL].map(|kind| vec![table, 1, kind, 0, 0, 1, 1]));
+        seeds.extend([0, SEAL, 1, 3, 5 | SEAL].map(|kind| vec![table, 1, kind, 1, 0, 1, 1]));
     }
     // A value in one part, since a real one would make every run copy a megabyte.
     let (records, parts) = (Table::Records as u8, Table::ValueParts as u8);
@@ -191,6 +191,10 @@ fn answers(disk: &SimDisk) -> Option<Answers> {
         .map(|list| Vec::from_iter(list.items.iter().map(|item| (item.key, item.value_hash))));
     let mut proved = vec![text(hashes)];
     proved.extend(keys.map(|key| record(key, None)));
+    for &key in forge.blocks[blocks.last().unwrap()].records.keys() {
+        let value = query::whole_value(view, RecordRead { key, height: None, proof: false });
+        proved.push(text(value.map(|value| value.map(|value| Digest::of(&value).hash))));
+    }
     let mut others = vec![
         text(query::records(view, page)),
         record(keys[0], Some(2)),

@@ -73,6 +73,7 @@ fn seeds() -> Vec<Vec<u8>> {
         (6, include_bytes!("../../../config.example.json").into()),
     ];
     for message in &messages {
+        seeds.push((0, message.to_bytes()));
         seeds.extend([(0, [hello.to_bytes(), message.to_bytes()].concat()), (1, encode(message))]);
     }
     seeds.into_iter().map(|(kind, bytes)| [vec![kind], bytes].concat()).collect()
