@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::Context;
 use crate::api::{Public, Request, Response, Session};
-use crate::chain::{Opening, Setup};
+use crate::chain::Opening;
 use crate::clock::{Clock, SystemClock};
 use crate::control::Client;
 use crate::disk::Dir;
@@ -177,7 +177,7 @@ impl Context {
     }
 
     /// The directory itself, for commands that need the node stopped.
-    pub(super) fn stopped_node(&self, command: &str) -> Result<(Setup, Lock)> {
+    pub(super) fn stopped_node(&self, command: &str) -> Result<(Home, Lock)> {
         let home = self.home()?;
         let Holder::Us(lock) = holder(self)? else {
             bail!(
@@ -187,7 +187,7 @@ impl Context {
         };
         check_memory(&home.config)?;
         catch_signals(&self.stop)?;
-        Ok((home.setup(&self.stop), lock))
+        Ok((home, lock))
     }
 }
 

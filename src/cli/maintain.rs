@@ -62,7 +62,8 @@ pub(super) fn shell_word(path: &Path) -> String {
 }
 
 pub fn verify(context: &Context, deep: bool) -> Result<()> {
-    let (setup, _lock) = context.stopped_node("verify")?;
+    let (home, _lock) = context.stopped_node("verify")?;
+    let setup = home.setup(&context.stop);
     let mut progress = Progress::new();
     let report =
         repair::verify(&setup, deep, &mut |doing, done, total| progress.show(doing, done, total))?;
@@ -78,7 +79,9 @@ pub fn verify(context: &Context, deep: bool) -> Result<()> {
 }
 
 pub fn reindex(context: &Context, discard: bool) -> Result<()> {
-    let (setup, _lock) = context.stopped_node("reindex")?;
+    let (mut home, lock) = context.stopped_node("reindex")?;
+    home.open_durability_log(&lock)?;
+    let setup = home.setup(&context.stop);
     let mut progress = Progress::new();
     let report = repair::reindex(&setup, discard, &mut |doing, done, total| {
         progress.show(doing, done, total)
@@ -94,7 +97,9 @@ pub fn reindex(context: &Context, discard: bool) -> Result<()> {
 }
 
 pub fn compact(context: &Context) -> Result<()> {
-    let (setup, _lock) = context.stopped_node("compact")?;
+    let (mut home, lock) = context.stopped_node("compact")?;
+    home.open_durability_log(&lock)?;
+    let setup = home.setup(&context.stop);
     context.output.report(&repair::compact(&setup)?, |report| {
         let rest = if report.packed {
             ""

@@ -67,8 +67,7 @@ struct Process {
     /// anything counts as changed at this line.
     start: u64,
     next_seq: u64,
-    /// Its log has no `modify` or `found` lines, no places in `ack`, and no true cursor.
-    is_first_release: bool,
+
     database: Database,
     /// One that is being created, whose `open` line may give the name that it is to get.
     new_database: Option<String>,
@@ -79,8 +78,6 @@ struct Process {
     next_frame: Option<Place>,
     /// What each thread has to sync next, after a rename or a truncation.
     owed: HashMap<String, String>,
-    /// For `ack` lines that give no place. `None` if the block has not been written.
-    places: HashMap<BlockId, Option<Place>>,
 }
 
 #[derive(Default)]
@@ -121,23 +118,24 @@ impl Model {
     pub fn replay(&mut self, audit: &mut Audit, Line { seq, thread, note }: Line) -> Result<()> {
         self.now = audit.lines;
         if note.op == Op::Start {
-            let is_first_release = note.version.is_none();
-            self.process = Process { start: self.now, is_first_release, ..Process::default() };
+            ensure!(
+                note.version.is_some(),
+                "Ting 0.1.0 wrote this, and logged too little to check; begin a new log"
+            );
+            self.process = Process { start: self.now, ..Process::default() };
             // A power cut may have taken these. Recovery says which it finds.
             self.frames.split_off(&self.kept);
         } else if self.now == 1 && seq > 0 {
             audit.notes.push(format!("the log begins at seq {seq}, as after a rotation"));
             let database = Database { name: DATABASE.into(), syncs: 2, phase: 2, ..<_>::default() };
-            self.process =
-                Process { next_seq: seq, is_first_release: true, database, ..Process::default() };
+            self.process = Process { next_seq: seq, database, ..Process::default() };
         } else if self.now == 1 {
             bail!("the first line of a process is not its start");
         }
         let process = &mut self.process;
         let expected = std::mem::replace(&mut process.next_seq, seq.saturating_add(1));
         ensure!(seq == expected, "a gap: seq {seq} comes where {expected} should");
-        process.is_first_release &=
-            note.op != Op::Modify && !(note.op == Op::Ack && note.offset.is_some());
+
         let file = note.file.as_deref().unwrap_or_default();
         // The `open` line that named the database was rotated away.
         if process.start == 0 && file.contains(".redb") && matches!(note.op, Op::Modify | Op::Sync)
@@ -309,8 +307,8 @@ impl Model {
         let (file, is_kept) = (self.file(from).clone(), KEPT.contains(&name));
         let is_synced = if is_kept { self.is_clean(from) } else { file.synced >= file.changed };
         ensure!(is_synced, "{from:?} is renamed before it is synced");
-        let shows_writes = self.process.start > 0 && !self.process.is_first_release;
-        ensure!(!is_kept || !shows_writes || file.length > 0, "{name:?} is replaced by nothing");
+        let is_known_empty = self.process.start > 0 && file.length == 0;
+        ensure!(!is_kept || !is_known_empty, "{name:?} is replaced by nothing");
         if name == DATABASE {
             let database = std::mem::take(&mut self.process.database);
             let is_built = database.name == from || self.process.start == 0;
@@ -337,10 +335,7 @@ impl Model {
             self.process.first_frame.get_or_insert(start);
             let next = self.process.next_frame.replace((start.0, end)).unwrap_or(start);
             ensure!(start == next, "the frame does not follow the last, which ends at {}", next.1);
-            if self.process.is_first_release {
-                let earlier = self.process.places.insert(block, Some(start));
-                ensure!(earlier != Some(None), "block {block} was acknowledged before this");
-            }
+
             (self.file(name).changed, self.process.database.has_appended) = (self.now, true);
         } else {
             ensure!(!self.process.database.has_appended, "a frame is found after recovery");
@@ -379,9 +374,7 @@ impl Model {
         ensure!(!is_left, "the database is opened before {old:?} has got its name");
         let is_inside = last.is_some_and(|(at, last)| (at.0, last.end) > cursor);
         ensure!(!is_inside, "the cursor is inside a frame");
-        if self.process.is_first_release {
-            self.trust("the database's writes and what recovery read, in a log of 0.1.0");
-        } else if name == DATABASE {
+        if name == DATABASE {
             ensure!(cursor >= self.durable_cursor, "it opens behind its last forced commit");
             let file = self.file(&segment_name(cursor.0));
             let is_synced = file.synced >= file.changed || cursor <= self.kept;
@@ -414,13 +407,11 @@ impl Model {
             // A new database begins with genesis, which may be older than the log.
             _ if !stores || (is_new && !old.has_stored) => {}
             _ if self.is_before_log(indexed) => self.trust(BEFORE_LOG),
-            _ if self.process.is_first_release && !old.has_appended => {
-                self.require(&segment_name(indexed.0), self.process.start)?
-            }
+
             _ => bail!("it indexes up to offset {}, where no frame is known to end", indexed.1),
         }
         // Recovery never again looks behind the cursor.
-        if old.name == DATABASE && !self.process.is_first_release {
+        if old.name == DATABASE {
             let from = old.cursor.max(self.process.passed).min(cursor);
             let mut passed = self.frames.range(from..cursor);
             passed.try_for_each(|(at, frame)| self.require_frame(*at, frame))?;
@@ -431,8 +422,7 @@ impl Model {
             self.require(DATABASE, 0)?;
         }
         // Pages may follow the header's sync: redb has by then begun its next commit.
-        let has_phases = self.process.is_first_release || (old.phase == 2 && !old.unsynced_header);
-        let is_true = !forced || (old.syncs >= 2 && has_phases);
+        let is_true = !forced || (old.syncs >= 2 && old.phase == 2 && !old.unsynced_header);
         ensure!(is_true, "it is called forced, but its pages and then its header were not synced");
         for (applies, commit) in [
             (is_whole && old.committed == 0, "the first commit after opening"),
@@ -453,22 +443,12 @@ impl Model {
 
     fn acknowledge_block(&mut self, name: &str, note: &Note) -> Result<()> {
         let block = note.block.context("it gives no block")?;
-        let start = match self.process.is_first_release {
-            true => *self.process.places.entry(block).or_default(),
-            false => Some(place(name, note.offset)?),
-        };
-        let Some(start) = start else {
-            self.trust("acknowledged blocks that a process of 0.1.0 did not write in this log");
-            return Ok(());
-        };
+        let start = place(name, note.offset)?;
+        let end = start.1.saturating_add(note.length.context("it gives no length")?);
         let (database, frame) = (&self.process.database, self.frames.get(&start));
-        let end = frame.map_or(start.1.saturating_add(note.length.unwrap_or(1)), |frame| frame.end);
         let is_committed = database.committed > frame.map_or(0, |frame| frame.seen)
             && (start.0, end) <= database.indexed;
-        let is_same = |frame: &&Frame| {
-            frame.block == block && (note.offset.is_none() || note.length == Some(end - start.1))
-        };
-        match frame.filter(is_same) {
+        match frame.filter(|frame| (frame.block, frame.end) == (block, end)) {
             Some(frame) => self.require_frame(start, frame)?,
             // Its commit may be before the log too.
             None if self.is_before_log((start.0, end)) => {
@@ -487,8 +467,8 @@ impl Model {
         let (named, before) =
             (file.named.map_or(0, |named| named.0), file.acknowledged.max(process.start));
         let (changed, forced) = (named.max(file.changed), process.database.forced);
-        // If it is a link, no `rename` line of an old or rotated log need say so.
-        let is_marks = name == MARKS || process.is_first_release || process.start == 0;
+        // If it is a link, no `rename` line of a rotated log need say so.
+        let is_marks = name == MARKS || process.start == 0;
         let (is_done, steps) = match name {
             DEFERRED => (file.changed > before.max(named), "a line is appended to deferred.json"),
             _ if !is_marks => bail!("it acknowledges no block, mark or transaction"),

@@ -44,7 +44,7 @@ struct Trace {
     /// The directory in which each thread last opened `lock`, and the one of the node that logs.
     locked: HashMap<u32, PathBuf>,
     root: Option<PathBuf>,
-    is_first_release: bool,
+
     /// The path that was asked for, by descriptor; and by real path, for the files that matter.
     opened: HashMap<String, PathBuf>,
     /// For each thread, a call that has begun and when, and one that it has yet to log.
@@ -210,11 +210,10 @@ impl Trace {
     }
 
     fn must_be_logged(&self, (path, call, _): &(PathBuf, Call, u64)) -> bool {
-        let is_segment = self.guarded(path).is_some_and(|name| name.starts_with("blocks"));
         match call {
             Call::Sync => false,
             Call::Rename(to) if self.guarded(to).is_some() => true,
-            Call::SetLength(_) if self.is_first_release => is_segment,
+
             _ => self.guarded(path).is_some(),
         }
     }
@@ -224,8 +223,7 @@ impl Trace {
             serde_json::from_str(text).context("a line is cut short; raise -s")?;
         self.digests.push(digest(text.as_bytes()));
         if note.op == Op::Start {
-            (self.root, self.is_first_release) =
-                (self.locked.remove(&thread), note.version.is_none());
+            self.root = self.locked.remove(&thread);
         }
         let root = self.root.as_ref().context("the trace lacks the node's start")?;
         let full = |name: &Option<String>| root.join(name.as_deref().unwrap_or_default());
@@ -277,7 +275,7 @@ impl Trace {
     fn check_writes(&self, thread: u32, path: &Path) -> Result<()> {
         let has_written =
             self.writes.get(path).is_some_and(|writes| writes.by_thread.contains_key(&thread));
-        ensure!(!has_written || self.is_first_release, "the log hides a write to {path:?}");
+        ensure!(!has_written, "the log hides a write to {path:?}");
         Ok(())
     }
 
@@ -310,9 +308,7 @@ impl Trace {
         );
         let calls = self.unlogged.values().filter(|call| self.must_be_logged(call)).map(hidden);
         let writes = self.writes.iter().filter(|(path, writes)| {
-            (writes.late.0 > 0 || writes.lowest.is_some())
-                && self.guarded(path).is_some()
-                && !self.is_first_release
+            (writes.late.0 > 0 || writes.lowest.is_some()) && self.guarded(path).is_some()
         });
         for rule in
             calls.chain(writes.map(|(path, _)| format!("the log hides a write to {path:?}")))

@@ -112,10 +112,14 @@ fn a_power_cut_may_take_the_last_lines_of_the_log_too() {
 fn the_report_says_what_was_covered_and_what_was_taken_on_trust() {
     let (home, log) = real_log();
     home.sh("ting backup copy; ting reindex; ting compact; ting mine 1");
+    home.sh("grep -q reindex.redb data/durability.log");
     let report = home.json(&["audit", home.dir.join("durability.log").to_str().unwrap()]);
     assert_eq!(
-        json!(["ok", "frames", "marks", "transactions", "traced_lines"].map(|key| &report[key])),
-        json!([true, 20, 1, 2, 0])
+        json!(
+            ["ok", "starts", "frames", "marks", "transactions", "traced_lines"]
+                .map(|key| &report[key])
+        ),
+        json!([true, 6, 20, 1, 2, 0])
     );
     let trusted = report["trusted"].to_string();
     assert!(trusted.contains("before the cursor") && trusted.contains("no trace"), "{trusted}");
@@ -129,17 +133,35 @@ fn the_report_says_what_was_covered_and_what_was_taken_on_trust() {
 }
 
 #[test]
-fn a_log_of_the_first_release_passes_with_more_on_trust() {
-    let log = include_str!("../../fixtures/durability-0.1.0.log");
-    let home = Home::empty();
-    assert!(home.ok(&["audit", &home.write("old.log", log)]).contains("in a log of 0.1.0"));
-    let log = parse(log);
-    let last = |op: &str| log.iter().rposition(|line| line["op"] == op).unwrap();
-    for (from, to) in [(last("ack"), last("write")), (last("ack"), last("write") + 2)] {
-        let mut early = log.clone();
-        early[to..=from].rotate_right(1);
-        assert!(refusal(&super::renumbered(early)).unwrap().contains("acknowledged before"));
+fn a_log_of_the_first_release_is_refused_for_saying_too_little() {
+    let start = json!({ "seq": 0, "thread": "main", "op": "start" });
+    assert!(refusal(&[start]).unwrap().contains("0.1.0"));
+}
+
+/// A kill may have come between a rename there and its sync, and an append would then be lost.
+#[test]
+fn opening_syncs_the_directory_that_each_link_leads_to() {
+    let home = logging_home();
+    let put = |key| {
+        let node = home.start(&[]);
+        home.ok(&["kv", "put", key, "value"]);
+        node.stop();
+    };
+    put("a");
+    for name in ["chain.redb", "marks.json", "deferred.json"] {
+        home.sh(&format!(
+            "mkdir {name}.d; mv data/{name} {name}.d; ln -s $PWD/{name}.d/{name} data"
+        ));
     }
+    home.sh("rm data/durability.log");
+    put("b");
+    let log = parse(&fs::read_to_string(home.dir.join("durability.log")).unwrap());
+    let before_ack = log.iter().take_while(|line| line["op"] != "ack");
+    let synced = before_ack.filter(|line| line["site"] == "opening_directory");
+    let synced: Vec<_> =
+        synced.filter_map(|line| line["file"].as_str()?.rsplit('/').next()).collect();
+    assert_eq!(synced, [".", "chain.redb.d", "marks.json.d", "deferred.json.d"]);
+    assert_eq!(refusal(&log), None);
 }
 
 #[test]

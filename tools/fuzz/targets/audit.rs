@@ -37,7 +37,7 @@ fn seeds() -> Vec<Vec<u8>> {
         rig.reconsider(blocks[0]);
         rig.close().unwrap();
         let log = std::fs::read(&file).unwrap();
-        assert!(audit(&log[..]).unwrap().ok);
+        assert!(audit(&log[..], None).unwrap().ok);
         seeds.extend([0, 1].map(|first| [&[first], &log[..]].concat()));
     }
     seeds
@@ -55,14 +55,14 @@ fn renumbered(log: &[u8]) -> Vec<u8> {
 }
 
 fn check(log: &[u8]) {
-    let report = audit(log).unwrap();
-    let in_pieces = audit(BufReader::with_capacity(61, log)).unwrap();
+    let report = audit(log, None).unwrap();
+    let in_pieces = audit(BufReader::with_capacity(61, log), None).unwrap();
     assert_eq!(serde_json::to_string(&in_pieces).unwrap(), serde_json::to_string(&report).unwrap());
     assert!(!report.ok || report.violation.is_none());
 
     // A violation is the first one: the lines before it have none.
     let Some(violation) = report.violation.filter(|violation| violation.line > 1) else { return };
     let before = log.split_inclusive(|&byte| byte == b'\n').take(violation.line as usize - 1);
-    let earlier = audit(&log[..before.map(<[u8]>::len).sum()]).unwrap().violation;
+    let earlier = audit(&log[..before.map(<[u8]>::len).sum()], None).unwrap().violation;
     assert!(earlier.is_none(), "{earlier:?} comes before {violation:?}");
 }
