@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::early::Early;
 use super::intake::{Accepted, Refusal, Source};
-use super::marks::{newer_marks, read_marks, write_marks};
+use super::marks::{MARKS_FILE, newer_marks, read_marks, write_marks};
 use super::plan::Plan;
 use super::replay::{self, Replay};
 use super::settings::Setup;
@@ -39,9 +39,8 @@ pub fn open(setup: Setup, opening: Opening) -> Result<(Chain, BlockWriter)> {
     let deadline = clock.uptime() + CONNECT_TIME;
     // A killed node may have renamed a file, and not lived to sync that.
     dir.sync_dir(".", Site::OpeningDirectory)?;
-    if dir.resolve(file) != *file && dir.exists(file)? {
-        dir.sync_parent(&dir.resolve(file), Site::OpeningDirectory)?;
-    }
+    dir.sync_link(file)?;
+    dir.sync_link(MARKS_FILE)?;
     create::create(&setup)?;
 
     // Whatever can be refused is refused before anything is opened for writing.

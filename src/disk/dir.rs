@@ -206,6 +206,15 @@ impl Dir {
         self.sync_dir(parent.unwrap_or(Path::new(".")), site)
     }
 
+    /// If `name` is a link, syncs the directory that it leads to. A killed process may have renamed
+    /// a file there, and not lived to sync that.
+    pub fn sync_link(&self, name: impl AsRef<Path>) -> Result<()> {
+        match self.disk.link_target(&self.path(&name)) {
+            Some(target) if self.exists(name)? => self.sync_parent(&target, Site::OpeningDirectory),
+            _ => Ok(()),
+        }
+    }
+
     /// Gives something that is already synced its name, durably. If that name is a link, it stays
     /// one, and `from` must lie beside its target.
     pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {

@@ -129,6 +129,7 @@ fn read(dir: &Dir) -> Result<Contents, FileError> {
     }
     let file = dir.open(DEFERRED_FILE, Mode::Read)?;
     file.sync_and_drop_cache(Site::OpeningDeferred)?;
+    dir.sync_link(DEFERRED_FILE)?;
     let malformed = |cause| FileError::Malformed { path: dir.path(DEFERRED_FILE), cause };
     let contents = parse(&file.read_all(MAX_DEFERRED_FILE_BYTES)?).map_err(malformed)?;
     let is_sound =
