@@ -28,9 +28,9 @@ pub fn text(api: &Api) -> Answer<String> {
     registry.register("build_info", "The release and the chain, as labels", info);
 
     let (causes, warnings) = (Family::<[(&str, &str); 1], Gauge>::default(), api.warnings());
-    for (cause, label) in Cause::ALL {
+    for &cause in <Cause as strum::VariantArray>::VARIANTS {
         let holds = warnings.iter().any(|warning| warning.cause == Some(cause));
-        causes.get_or_create(&[("cause", label)]).set(holds.into());
+        causes.get_or_create(&[("cause", cause.into())]).set(holds.into());
     }
     let help = "1 for each cause of a warning that keeps the node from being ready";
     registry.register("not_ready", help, causes);

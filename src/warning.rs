@@ -1,8 +1,9 @@
 //! What needs the operator. One rule: while the node does not follow the chain, or cannot answer
 //! for it, a warning has a [`Cause`], and the log, the metrics and `/readyz` all give it.
 
-/// Why a node is not ready.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Why a node is not ready. Its name is its label in the metrics.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::VariantArray, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Cause {
     Clock,
     Damage,
@@ -15,18 +16,6 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// With the label that each has in the metrics.
-    pub const ALL: [(Self, &str); 8] = [
-        (Self::Clock, "clock"),
-        (Self::Damage, "damage"),
-        (Self::Disk, "disk"),
-        (Self::FailedBranch, "failed_branch"),
-        (Self::MissingBlock, "missing_block"),
-        (Self::Peers, "peers"),
-        (Self::Replay, "replay"),
-        (Self::Stuck, "stuck"),
-    ];
-
     pub fn warning(self, text: String) -> Warning {
         Warning { text, cause: Some(self) }
     }

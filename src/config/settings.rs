@@ -1,12 +1,13 @@
 //! The keys of `config.json`.
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use derive_more::Display;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_with::DeserializeFromStr;
 
 use super::DEV_NETWORK;
 use crate::programs::coin::CheckedKey;
@@ -163,12 +164,12 @@ impl From<Votes> for Limits {
     Eq,
     PartialOrd,
     Ord,
+    Display,
     Serialize,
-    Deserialize,
+    DeserializeFromStr,
     BorshSerialize,
     BorshDeserialize,
 )]
-#[serde(try_from = "String")]
 pub struct PeerAddress(String);
 
 impl PeerAddress {
@@ -196,22 +197,8 @@ impl FromStr for PeerAddress {
     }
 }
 
-impl TryFrom<String> for PeerAddress {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
 impl From<SocketAddr> for PeerAddress {
     fn from(address: SocketAddr) -> Self {
         Self(address.to_string())
-    }
-}
-
-impl fmt::Display for PeerAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -215,8 +215,8 @@ impl Machine {
 
     fn delivered(&mut self, id: PeerId, block: BlockKey, bytes: Vec<u8>) -> Result<(), Offence> {
         let arrival = check(bytes)?;
-        if arrival.key() != block {
-            return Err(format!("it sent {} in place of {block}", arrival.key()));
+        if arrival.key != block {
+            return Err(format!("it sent {} in place of {block}", arrival.key));
         }
         if is_wanted(&self.needs, &block) && self.download.taken.insert(block) {
             self.download.progressed(block, usize::MAX, self.now);

@@ -85,9 +85,9 @@ impl Machine {
         let Some(peer) = self.peers.get_mut(&id) else { return };
         peer.supply.delivered_blocks += 1;
         if source == Source::Requested {
-            self.handover.bytes += arrival.bytes().len();
+            self.handover.bytes += arrival.bytes.len();
         }
-        let delivery = Delivery { block: arrival.key(), peer: id, host: peer.link.host, source };
+        let delivery = Delivery { block: arrival.key, peer: id, host: peer.link.host, source };
         self.handover.blocks.push((delivery, arrival));
     }
 
@@ -119,7 +119,7 @@ impl Machine {
         let Some((deliveries, talkers)) = self.handover.out.take() else { return };
         let waiting =
             |source| self.handover.blocks.iter().filter(move |(it, _)| it.source == source);
-        let bytes = waiting(Source::Requested).map(|(_, block)| block.bytes().len()).sum();
+        let bytes = waiting(Source::Requested).map(|(_, block)| block.bytes.len()).sum();
         let pushers = waiting(Source::Pushed).map(|(delivery, _)| delivery.peer).collect();
         (self.handover.bytes, self.handover.pushers) = (bytes, pushers);
 

@@ -1,10 +1,9 @@
 //! Borsh for the wire and the disk, hex for people.
 
-use std::fmt;
 use std::str::FromStr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// Bytes that are not the encoding of what they were taken for.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -46,9 +45,19 @@ pub fn decode<T: BorshDeserialize>(what: &'static str, bytes: &[u8]) -> Result<T
 
 /// Bytes that people and JSON see as hex: written in lower case, read in either, `0x` optional.
 #[derive(
-    Clone, Default, PartialEq, Eq, BorshSerialize, BorshDeserialize, Serialize, Deserialize,
+    Clone,
+    Default,
+    PartialEq,
+    Eq,
+    BorshSerialize,
+    BorshDeserialize,
+    derive_more::Debug,
+    derive_more::Display,
+    SerializeDisplay,
+    DeserializeFromStr,
 )]
-#[serde(try_from = "String", into = "String")]
+#[debug("{self}")]
+#[display("{}", const_hex::encode(_0))]
 pub struct Hex(pub Vec<u8>);
 
 impl FromStr for Hex {
@@ -56,31 +65,5 @@ impl FromStr for Hex {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const_hex::decode(text).map(Self).map_err(|error| format!("not hex: {error}"))
-    }
-}
-
-impl TryFrom<String> for Hex {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Hex> for String {
-    fn from(hex: Hex) -> Self {
-        const_hex::encode(hex.0)
-    }
-}
-
-impl fmt::Display for Hex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&const_hex::encode(&self.0))
-    }
-}
-
-impl fmt::Debug for Hex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -1,11 +1,11 @@
 //! The 32-byte values of the protocol, each with a type of its own.
 
 use std::cmp::Ordering;
-use std::fmt;
+
 use std::str::FromStr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::hash::{Domain, hash, hash_parts};
 
@@ -20,8 +20,10 @@ macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, std::hash::Hash)]
-        #[derive(BorshSerialize, BorshDeserialize, Serialize, Deserialize)]
-        #[serde(try_from = "String", into = "String")]
+        #[derive(BorshSerialize, BorshDeserialize, SerializeDisplay, DeserializeFromStr)]
+        #[derive(derive_more::Debug, derive_more::Display)]
+        #[debug("{self}")]
+        #[display("{}", const_hex::encode(self.0))]
         pub struct $name(pub [u8; 32]);
 
         impl $name {
@@ -49,32 +51,6 @@ macro_rules! ids {
                 const_hex::decode_to_array(text)
                     .map(Self)
                     .map_err(|error| format!("expected 64 hex digits: {error}"))
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(id: $name) -> Self {
-                const_hex::encode(id.0)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&const_hex::encode(self.0))
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(self, f)
             }
         }
     )*};

@@ -1,7 +1,6 @@
 //! The four capacities, and how votes move their limits.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::{Index, IndexMut};
 
 use borsh::{BorshDeserialize, BorshSerialize};
@@ -10,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::transaction::Receipt;
 
 /// C, S, D or G.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Capacity {
     Compute,
     State,
@@ -20,12 +20,6 @@ pub enum Capacity {
 
 impl Capacity {
     pub const ALL: [Self; 4] = [Self::Compute, Self::State, Self::Data, Self::Growth];
-}
-
-impl fmt::Display for Capacity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["compute", "state", "data", "growth"][*self as usize])
-    }
 }
 
 /// A number for each capacity: a block's limits, or a miner's votes.

@@ -1,17 +1,29 @@
 //! Proof of work: what a target is worth, and how it follows the clock.
 
-use std::fmt;
+use std::str::FromStr;
 
 use borsh::{BorshDeserialize, BorshSerialize};
+use derive_more::Display;
 use ruint::aliases::{U320, U512};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::genesis::Genesis;
 use super::ids::Target;
 
 /// An expected number of hashes. 320 bits hold 2^64 blocks of the hardest target.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
 pub struct Work(U320);
 
 impl Work {
@@ -36,23 +48,11 @@ impl std::ops::Add for Work {
     }
 }
 
-impl fmt::Display for Work {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+impl FromStr for Work {
+    type Err = ruint::ParseError;
 
-impl From<Work> for String {
-    fn from(work: Work) -> Self {
-        work.to_string()
-    }
-}
-
-impl TryFrom<String> for Work {
-    type Error = ruint::ParseError;
-
-    fn try_from(decimal: String) -> Result<Self, Self::Error> {
-        U320::from_str_radix(&decimal, 10).map(Self)
+    fn from_str(decimal: &str) -> Result<Self, Self::Err> {
+        U320::from_str_radix(decimal, 10).map(Self)
     }
 }
 

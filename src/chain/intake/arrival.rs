@@ -24,16 +24,6 @@ impl From<CheckedBlock> for Arrival {
     }
 }
 
-impl Arrival {
-    pub fn key(&self) -> BlockKey {
-        self.key
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
 /// Where a block comes from. That alone decides whether it is appended, held or clock-checked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {

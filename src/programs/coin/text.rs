@@ -4,15 +4,15 @@ use std::fmt;
 use std::str::FromStr;
 
 use curve25519_dalek::edwards::CompressedEdwardsY;
-use serde::{Deserialize, Serialize};
+use derive_more::Display;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::PublicKey;
 use crate::protocol::Hash;
 
 /// A public key that is written with a checksum in the case of its hex letters, as EIP-55 has it:
 /// a letter is a capital if its digit of the BLAKE3 hash of the lowercase hex is 8 or more.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct CheckedKey(pub PublicKey);
 
 impl CheckedKey {
@@ -50,30 +50,11 @@ impl FromStr for CheckedKey {
     }
 }
 
-impl TryFrom<String> for CheckedKey {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<CheckedKey> for String {
-    fn from(key: CheckedKey) -> Self {
-        key.to_string()
-    }
-}
-
 /// An amount. In JSON it is a decimal string, since many parsers round a large number.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Display, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct Coins(pub u64);
-
-impl fmt::Display for Coins {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 impl FromStr for Coins {
     type Err = String;
@@ -83,19 +64,5 @@ impl FromStr for Coins {
         amount.map(Self).map_err(|error| {
             format!("expected a whole number of coins, such as 1000 or 1_000: {error}")
         })
-    }
-}
-
-impl TryFrom<String> for Coins {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Coins> for String {
-    fn from(coins: Coins) -> Self {
-        coins.to_string()
     }
 }

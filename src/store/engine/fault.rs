@@ -41,7 +41,7 @@ fn unusable_page(panic: &(dyn Any + Send)) -> StorageError {
 }
 
 /// An error inside [`guard`]: redb's, or one of ours from a callback.
-pub(super) struct Fault(StorageError);
+pub(in crate::store) struct Fault(StorageError);
 
 impl<E: Into<redb::Error>> From<E> for Fault {
     fn from(error: E) -> Self {

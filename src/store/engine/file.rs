@@ -49,8 +49,6 @@ pub(super) struct DatabaseFile {
     /// Set during a sweep that reads most pages from the disk. The last sweep wrote its pages in
     /// order, so a page's neighbours are mostly what this one comes to next.
     pub reads_clusters: AtomicBool,
-    /// Room to read what a write would replace.
-    present: Mutex<Vec<u8>>,
 
     /// Set once a write or a sync has failed. redb would try a write again, if a reader made it.
     failed: AtomicBool,
@@ -62,20 +60,12 @@ pub(super) struct DatabaseFile {
 
 impl DatabaseFile {
     pub fn new(handle: Handle) -> Arc<Self> {
-        let (
-            expects_repeats,
-            reads_clusters,
-            present,
-            failed,
-            first_failure,
-            backups,
-            written_bytes,
-        ) = Default::default();
+        let (expects_repeats, reads_clusters, failed, first_failure, backups, written_bytes) =
+            Default::default();
         Arc::new(Self {
             handle,
             expects_repeats,
             reads_clusters,
-            present,
             failed,
             first_failure,
             backups,
@@ -116,10 +106,9 @@ impl DatabaseFile {
     /// committed, and the next opening drops the page cache.
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         if self.expects_repeats.load(Ordering::Relaxed) {
-            let present = &mut *self.present.lock();
-            present.resize(bytes.len(), 0);
+            let mut present = vec![0; bytes.len()];
             // A page whose writeback once failed may not read back, and writing it heals it.
-            if self.handle.read_at(offset, present).is_ok() && present == bytes {
+            if self.handle.read_at(offset, &mut present).is_ok() && present == bytes {
                 return Ok(());
             }
         }

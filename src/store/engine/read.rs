@@ -14,13 +14,21 @@ pub type Flow = Result<ControlFlow<()>>;
 
 /// Callbacks see redb's own pages, so nothing is copied that is not wanted.
 pub(in crate::store) trait Read {
+    fn table(&self, table: impl TableId) -> Result<&impl ReadableTable<Bytes, Bytes>, Fault>;
+
     /// What `decode` makes of a row's value, or `None` if there is no such row.
     fn get<T>(
         &self,
         table: impl TableId,
         key: &[u8],
         decode: impl FnOnce(&[u8]) -> Result<T>,
-    ) -> Result<Option<T>>;
+    ) -> Result<Option<T>> {
+        guard(|| {
+            let row = self.table(table)?.get(key)?;
+            let value = row.as_ref().map(|row| row.value());
+            ours(callback(|| value.map(decode)).transpose())
+        })
+    }
 
     /// Visits, in order, the rows whose keys begin with `prefix` and are not below `from`.
     fn scan(
@@ -28,34 +36,19 @@ pub(in crate::store) trait Read {
         table: impl TableId,
         prefix: &[u8],
         from: &[u8],
-        visit: impl FnMut(&[u8], &[u8]) -> Flow,
-    ) -> Result<()>;
-}
-
-pub(super) fn get<T>(
-    table: &impl ReadableTable<Bytes, Bytes>,
-    key: &[u8],
-    decode: impl FnOnce(&[u8]) -> Result<T>,
-) -> Result<Option<T>, Fault> {
-    let row = table.get(key)?;
-    let value = row.as_ref().map(|row| row.value());
-    ours(callback(|| value.map(decode)).transpose())
-}
-
-pub(super) fn scan(
-    table: &impl ReadableTable<Bytes, Bytes>,
-    prefix: &[u8],
-    from: &[u8],
-    mut visit: impl FnMut(&[u8], &[u8]) -> Flow,
-) -> Result<(), Fault> {
-    for row in table.range(from.max(prefix)..)? {
-        let (key, value) = row?;
-        let (key, value) = (key.value(), value.value());
-        if !key.starts_with(prefix) || ours(callback(|| visit(key, value)))?.is_break() {
-            break;
-        }
+        mut visit: impl FnMut(&[u8], &[u8]) -> Flow,
+    ) -> Result<()> {
+        guard(|| {
+            for row in self.table(table)?.range(from.max(prefix)..)? {
+                let (key, value) = row?;
+                let (key, value) = (key.value(), value.value());
+                if !key.starts_with(prefix) || ours(callback(|| visit(key, value)))?.is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        })
     }
-    Ok(())
 }
 
 /// One commit. Each table opens once, when first needed.
@@ -67,17 +60,6 @@ pub(in crate::store) struct CommittedTables {
 impl CommittedTables {
     pub(super) fn new(transaction: ReadTransaction) -> Self {
         Self { tables: Default::default(), transaction: Guarded::new(transaction) }
-    }
-
-    fn table(&self, table: impl TableId) -> Result<&ReadOnlyTable<Bytes, Bytes>, Fault> {
-        let cell = &self.tables[table.number()];
-        match cell.get() {
-            Some(open) => open.get(),
-            None => {
-                let open = self.transaction.get()?.open_table(definition(table))?;
-                cell.get_or_init(|| Guarded::new(open)).get()
-            }
-        }
     }
 
     /// From a stored counter.
@@ -94,22 +76,14 @@ impl CommittedTables {
 }
 
 impl Read for CommittedTables {
-    fn get<T>(
-        &self,
-        table: impl TableId,
-        key: &[u8],
-        decode: impl FnOnce(&[u8]) -> Result<T>,
-    ) -> Result<Option<T>> {
-        guard(|| get(self.table(table)?, key, decode))
-    }
-
-    fn scan(
-        &self,
-        table: impl TableId,
-        prefix: &[u8],
-        from: &[u8],
-        visit: impl FnMut(&[u8], &[u8]) -> Flow,
-    ) -> Result<()> {
-        guard(|| scan(self.table(table)?, prefix, from, visit))
+    fn table(&self, table: impl TableId) -> Result<&impl ReadableTable<Bytes, Bytes>, Fault> {
+        let cell = &self.tables[table.number()];
+        match cell.get() {
+            Some(open) => open.get(),
+            None => {
+                let open = self.transaction.get()?.open_table(definition(table))?;
+                cell.get_or_init(|| Guarded::new(open)).get()
+            }
+        }
     }
 }

@@ -4,11 +4,11 @@ use std::cell::OnceCell;
 use std::ops::Bound;
 use std::sync::atomic::Ordering;
 
-use redb::{Durability, WriteTransaction};
+use redb::{Durability, ReadableTable, WriteTransaction};
 
 use super::fault::{Fault, Guarded, callback, guard, ours};
 use super::file::DatabaseFile;
-use super::read::{self, Flow, Read};
+use super::read::Read;
 use super::watch::Watch;
 use super::{Bytes, MAX_TABLES, TableId, definition};
 use crate::error::Result;
@@ -70,17 +70,6 @@ pub(in crate::store) struct Tables<'t> {
 }
 
 impl<'t> Tables<'t> {
-    fn table(&self, table: impl TableId) -> Result<&redb::Table<'t, Bytes, Bytes>, Fault> {
-        let cell = &self.open[table.number()];
-        match cell.get() {
-            Some(open) => open.get(),
-            None => {
-                let open = self.transaction.inner.get()?.open_table(definition(table))?;
-                cell.get_or_init(|| Guarded::new(open)).get()
-            }
-        }
-    }
-
     fn change<T>(
         &mut self,
         table: impl TableId,
@@ -180,22 +169,14 @@ impl<'t> Tables<'t> {
 }
 
 impl Read for Tables<'_> {
-    fn get<T>(
-        &self,
-        table: impl TableId,
-        key: &[u8],
-        decode: impl FnOnce(&[u8]) -> Result<T>,
-    ) -> Result<Option<T>> {
-        guard(|| read::get(self.table(table)?, key, decode))
-    }
-
-    fn scan(
-        &self,
-        table: impl TableId,
-        prefix: &[u8],
-        from: &[u8],
-        visit: impl FnMut(&[u8], &[u8]) -> Flow,
-    ) -> Result<()> {
-        guard(|| read::scan(self.table(table)?, prefix, from, visit))
+    fn table(&self, table: impl TableId) -> Result<&impl ReadableTable<Bytes, Bytes>, Fault> {
+        let cell = &self.open[table.number()];
+        match cell.get() {
+            Some(open) => open.get(),
+            None => {
+                let open = self.transaction.inner.get()?.open_table(definition(table))?;
+                cell.get_or_init(|| Guarded::new(open)).get()
+            }
+        }
     }
 }
