@@ -47,9 +47,7 @@ pub fn create_first_segment(setup: &Setup) -> Result<SyncedFrame> {
     let (dir, (genesis, _)) = (&setup.dir, genesis_block(setup)?);
     dir.create_dir(BLOCKS_DIR)?;
     let frame = Append { id: genesis.header.id(), bytes: Arc::new(encode(&genesis)) };
-    let writer =
-        BlockWriter::begin(dir.clone(), setup.network.chain_id, setup.settings.segment_bytes, 0)?;
-    Ok(writer.append(&[frame])?.1[0])
+    Ok(BlockWriter::begin(setup.block_files(), 0)?.append(&[frame])?.1[0])
 }
 
 /// Creates a database beside block files that have the genesis block in `frame`.

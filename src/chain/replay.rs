@@ -34,7 +34,8 @@ impl Replay {
     pub fn start(node: &Setup, source: Reader, job: ReplayJob) -> Result<Self> {
         let view = source.view()?;
         node.check_room("a replay", sizes::replayed_bytes(view.metadata.records, job.top.height))?;
-        let genesis = view.location(&view.canonical_at(0)?)?;
+        // Genesis is never read, and its own frame may be lost, so the next one stands in for it.
+        let genesis = view.location(&view.canonical_at(job.top.height.min(1))?)?;
         drop(view);
 
         // Nothing depends on this database surviving, so the durability log and the meters

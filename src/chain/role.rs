@@ -237,13 +237,14 @@ impl Role {
                 chain.replays.ended(job, result, clock.uptime());
             }
             recv(self.commands) -> command => self.obey(chain, command?)?,
+            recv(chores) -> chore => self.do_chore(chain, chore?)?,
             recv(blocks) -> batch => {
                 let BlockBatch { blocks, source, reply } = batch?;
                 chain.receive(blocks, source, reply)?;
                 self.state.answered_at = clock.uptime();
             }
             recv(from_peers) -> command => self.hear_peers(chain, command?)?,
-            recv(chores) -> chore => self.do_chore(chain, chore?)?,
+
             default(sleep.min(longest_sleep)) => turn = match wait {
                 Some(wait) => Turn::Waited(wait),
                 None => self.step(chain, operator_waits)?,
@@ -252,7 +253,7 @@ impl Role {
 
         self.state.found_no_step = turn == Turn::FoundNoStep;
         chain.publish();
-        self.note_progress(clock.uptime(), chain.unanswered.len() < unanswered);
+        self.note_progress(chain, chain.unanswered.len() < unanswered);
         self.send_appends(chain);
         Ok(turn)
     }
@@ -322,11 +323,11 @@ impl Role {
         Ok(())
     }
 
-    fn note_progress(&mut self, now: Duration, has_answered: bool) {
-        let (shown, state) = (self.mailbox.summary.get(), &mut self.state);
-        if std::mem::replace(&mut state.tip, shown.metadata.tip) != shown.metadata.tip
-            || !shown.moving
-        {
+    fn note_progress(&mut self, chain: &Chain, has_answered: bool) {
+        let (now, tip, state) = (chain.setup.clock.uptime(), chain.metadata().tip, &mut self.state);
+        // While frames wait for their commit, the summary is an old one.
+        let is_at_rest = !chain.has_uncommitted_frames() && !self.mailbox.summary.get().moving;
+        if std::mem::replace(&mut state.tip, tip) != tip || is_at_rest {
             state.moved_at = now;
         }
         if has_answered {

@@ -2,7 +2,8 @@
 //!
 //! A sender's answer waits here while `blockfile` appends and syncs its blocks (part 1,
 //! `store/blocks/writer.rs`). The next step commits their frames (part 2, `store/commit.rs`), and
-//! only the [`Committed`] that this returns can release the answer.
+//! only the [`Committed`] that this returns can release the answer. That commit need not be forced:
+//! the frames are what is durable, and recovery repeats it from them.
 
 use crossbeam::channel::Sender;
 
@@ -10,12 +11,14 @@ use super::Chain;
 use super::intake::{Accepted, Arrival, Source};
 use super::pace::out_of_patience;
 use super::plan::Plan;
+use super::summary::Summary;
 use crate::disk::Op;
 use crate::error::Result;
 use crate::store::{Append, Committed, Outcome, Reason, Signal, SyncedFrame, Ticket};
 
 /// An answer that is held back until every block accepted before it is committed.
 pub(super) struct Unanswered {
+    /// How many frames will have been synced by then. They are appended in the order of acceptance.
     ticket: Ticket,
     results: Vec<Accepted>,
     reply: Sender<Vec<Accepted>>,
@@ -33,15 +36,26 @@ impl Chain {
         self.check_disk()?;
         let results =
             blocks.into_iter().map(|block| self.accept(block, source)).collect::<Result<_>>()?;
-        match self.intake.queue.open_ticket() {
-            Some(ticket) => self.unanswered.push_back(Unanswered { ticket, results, reply }),
-            // No frame is on its way, so each block was refused, is held, or was committed before.
-            None => {
-                self.publish();
-                _ = reply.send(results);
-            }
+        let queue = &self.intake.queue;
+        if queue.unsynced() > 0 || self.has_uncommitted_frames() {
+            let ticket = queue.synced.ticket + queue.unsynced();
+            self.unanswered.push_back(Unanswered { ticket, results, reply });
+        } else {
+            // Each block was committed before, or else is not stored: refused, or kept in memory.
+            self.publish();
+            _ = reply.send(results);
         }
         Ok(())
+    }
+
+    /// All that `publish` shows to peers and readers. `None` while that would count a block as
+    /// stored before its commit.
+    pub fn summary(&self) -> Option<Summary> {
+        if self.has_uncommitted_frames() { None } else { self.summarize() }
+    }
+
+    pub(super) fn has_uncommitted_frames(&self) -> bool {
+        !self.intake.queue.synced.frames.is_empty()
     }
 
     /// The blocks for `blockfile` to append next.
@@ -51,6 +65,7 @@ impl Chain {
 
     /// Their frames come back in the same order, and wait for the next commit.
     pub fn synced(&mut self, frames: Vec<SyncedFrame>) -> Result<()> {
+        self.intake.queue.synced.ticket += frames.len() as u64;
         self.intake.queue.appended(&mut self.index, frames)
     }
 
@@ -61,8 +76,7 @@ impl Chain {
 
     /// Forces every commit so far, and any frame that waits for one.
     pub fn force(&mut self, reason: Reason) -> Result<()> {
-        if self.store.forcing().unforced_commits > 0 || !self.intake.queue.synced.frames.is_empty()
-        {
+        if self.store.forcing().unforced_commits > 0 || self.has_uncommitted_frames() {
             self.take_step(Some(Plan::Index), Some(reason), &|| false)?;
         }
         Ok(())
@@ -78,22 +92,23 @@ impl Chain {
         let clock = self.setup.clock.clone();
         let began = clock.uptime();
 
-        // 1. Plan, from memory alone.
+        // Plan, from memory alone.
         let Some(plan) = asked.or_else(|| self.plan()) else { return Ok(false) };
 
-        // 2. Prepare: read and execute, against the last commit. The result is plain data.
+        // Prepare: read and execute, against the last commit. The step is then plain data. If it
+        // will be slow to write, a forced step of no action comes first.
         let Some(step) = self.prepare(plan, operator_waits)? else { return Ok(true) };
 
-        // 3. Commit the step, together with every frame that is synced by now.
+        // Commit the step, together with every frame that is synced by now.
         let (prepared, give_way) = (clock.uptime(), out_of_patience(&*clock, operator_waits));
         let outcome =
             self.store.commit((&self.intake.queue.synced, &step), force, began, &give_way);
         match outcome.map_err(|error| self.reader().with_cause(error))? {
             Outcome::Committed(committed) => {
-                // 4. Apply it to memory. Only now does it change the index, so nothing is ever rolled back.
+                // Apply it to memory. Its action has changed nothing so far, so none is rolled back.
                 self.apply(step, clock.uptime().saturating_sub(prepared))?;
 
-                // 5. Acknowledge.
+                // Acknowledge.
                 self.acknowledge(committed);
             }
             // The frames and their senders go on waiting, for the next step.

@@ -149,10 +149,10 @@ impl Chain {
         tips
     }
 
-    /// `None` while frames wait for their commit: the index is then ahead of the database.
-    pub fn summary(&self) -> Option<Summary> {
+    /// For [`Self::summary`], which knows when one may be shown.
+    pub(super) fn summarize(&self) -> Option<Summary> {
         let Self { setup, store, index, intake, replays, room, publisher, .. } = self;
-        let tip = index.get(&index.tip).filter(|_| intake.queue.synced.frames.is_empty())?;
+        let tip = index.get(&index.tip)?;
         let (target, best_header) = (index.target(), index.best_header());
         let has_steps = match target.deep_fork {
             // One that starts a replay, or copies from it.

@@ -5,7 +5,8 @@
 //! 3. A commit that is not forced can be lost, because recovery repeats it from its frames.
 //! 4. Nothing is retried. After a failure the store takes no more commits; recovery decides.
 //!
-//! Part 1 is `blocks/writer.rs`, and part 3 is `chain/step.rs`.
+//! The *cursor* is the place in the block files up to which a commit has indexed every frame.
+//! Recovery reads on from there. Part 1 is `blocks/writer.rs`, and part 3 is `chain/step.rs`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -95,6 +96,7 @@ impl Forcing {
 #[must_use]
 pub enum Outcome {
     Committed(Committed),
+    /// A block did not lead to the state that it claims.
     Unusable(Unusable),
     /// It kept an operator waiting.
     GaveWay,
@@ -127,6 +129,7 @@ pub struct Store {
     metadata: Metadata,
     /// The end of the furthest frame indexed. Only during recovery is the cursor behind it.
     indexed: Cursor,
+    /// Stored for the next opening to check the segments by.
     segment_ends: SegmentEnds,
     forcing: Forcing,
     failed: bool,

@@ -245,3 +245,18 @@ fn damaged_redo_data_is_replaced_by_executing() {
     assert_eq!(rig.tip(), own[3]);
     assert_eq!(rig::damage(&forge, &rig.closed(), true), [""; 0]);
 }
+
+#[test]
+fn a_replay_does_without_the_genesis_frame() {
+    let (mut forge, mut settings) = (Forge::dev(), rig::window(2));
+    settings.segment_bytes = 1_500;
+    let (mut rig, own) = (Rig::new(&forge, &settings), forge.grow(forge.genesis, 12));
+    rig.import(&forge, &own);
+    let mut image = rig.closed();
+    image.delete("/data/blocks/00000000.dat");
+    let mut rig = Rig::on(&forge, image, &settings).unwrap();
+    rig.offer(&forge, &own, Source::Imported).unwrap();
+    let rival = forge.grow(own[3], 12);
+    rig.import(&forge, &rival);
+    assert_eq!(rig.tip(), rival[11]);
+}

@@ -41,4 +41,5 @@ mod tamper;
 mod timers;
 mod torn;
 mod tree;
+mod turns;
 mod vectors;

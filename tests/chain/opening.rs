@@ -103,7 +103,7 @@ fn a_fill_names_an_unreadable_block_and_goes_on_with_the_others() {
             .map(|table| rig.view().rows(table).unwrap())
     };
     let whole = history(&rig);
-    let offset = rig.view().frame(&forge.key(blocks[1])).unwrap().location().offset as usize;
+    let offset = rig.view().location(&forge.key(blocks[1])).unwrap().offset as usize;
     let mut image = without_history(rig.closed());
     image.edit(FIRST_SEGMENT, |bytes| bytes[offset + 350] ^= 1);
 

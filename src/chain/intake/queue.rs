@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::chain::index::Index;
 use crate::error::{Result, StorageError};
-use crate::store::{Append, BlockKey, NewFrames, Status, SyncedFrame, Ticket, sizes};
+use crate::store::{Append, BlockKey, NewFrames, Status, SyncedFrame, sizes};
 
 /// With this much stored and not yet executed, executing comes before taking more.
 const BACKLOG_BLOCKS: u64 = 16_384;
@@ -48,7 +48,7 @@ impl Queue {
             let unasked = || StorageError::Bug("a frame was synced for no block".into());
             let block = self.unsynced.pop_front().ok_or_else(unasked)?;
             self.unsynced_lengths.remove(&block);
-            self.synced.ticket += 1;
+
             self.add_synced(index, block, frame);
         }
         Ok(())
@@ -71,10 +71,9 @@ impl Queue {
         self.synced.headers.clear();
     }
 
-    /// Stands for every block so far, unless all of them are committed.
-    pub fn open_ticket(&self) -> Option<Ticket> {
-        let is_empty = self.unsynced.is_empty() && self.synced.frames.is_empty();
-        (!is_empty).then(|| self.synced.ticket + self.unsynced.len() as u64)
+    /// How many blocks have no synced frame yet.
+    pub fn unsynced(&self) -> u64 {
+        self.unsynced.len() as u64
     }
 
     pub fn is_appending(&self, block: &BlockKey) -> bool {

@@ -45,6 +45,16 @@ impl BlockFiles {
         Scan::new(segment, self.chain_id, offset, self.stop.clone())
     }
 
+    /// The number after `file`. A stray file that has it is moved out of the way.
+    pub(super) fn clear_next(&self, file: u32) -> Result<u32> {
+        let name = segment_name(file + 1);
+        if self.dir.exists(&name)? {
+            let free = self.dir.set_aside(&name, ".stray")?;
+            log::warn!("{name} was in the way of the next block file, and is now {free}");
+        }
+        Ok(file + 1)
+    }
+
     /// Those up to `indexed`, the file of a database's cursor, are the node's own. A later one has
     /// to follow them without a gap, unless there is no database to tell that one has gone.
     pub fn list(&self, indexed: Option<u32>) -> Result<Numbered> {

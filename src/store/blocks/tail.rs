@@ -183,10 +183,9 @@ impl Tail {
 
     /// Opens the last segment for appending, or begins the next if that one may be foreign.
     pub fn writer(&self) -> Result<BlockWriter> {
-        let BlockFiles { dir, chain_id, segment_bytes, .. } = self.files.clone();
         match self.foreign.contains(&self.last_file) {
-            true => BlockWriter::begin_after(dir, chain_id, segment_bytes, self.last_file),
-            false => BlockWriter::resume(dir, chain_id, segment_bytes, self.last_file),
+            true => BlockWriter::begin(self.files.clone(), self.files.clear_next(self.last_file)?),
+            false => BlockWriter::resume(self.files.clone(), self.last_file),
         }
     }
 }

@@ -12,13 +12,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::files::BlockFiles;
 use super::frame::{
     BLOCKS_DIR, Cursor, FRAME_OVERHEAD_BYTES, Location, SEGMENT_HEADER_BYTES, push_frame,
     segment_header, segment_name,
 };
 use crate::disk::{Dir, Handle, Mode, Op, Site};
-use crate::error::Result;
-use crate::protocol::{BlockId, ChainId};
+use crate::error::{Result, ensure_sound};
+use crate::protocol::BlockId;
 
 /// Small frames are gathered into writes of about this size.
 const WRITE_BYTES: usize = 1 << 20;
@@ -44,33 +45,24 @@ pub struct Append {
 /// The open end of the block files. The `blockfile` thread gives it each batch that the chain has
 /// accepted, and sends the frames back.
 pub struct BlockWriter {
-    dir: Dir,
-    chain_id: ChainId,
-    segment_bytes: u64,
+    files: BlockFiles,
     segment: Handle,
     end: Cursor,
 }
 
 impl BlockWriter {
     /// Continues after the last byte of segment `file`.
-    pub(super) fn resume(
-        dir: Dir,
-        chain_id: ChainId,
-        segment_bytes: u64,
-        file: u32,
-    ) -> Result<Self> {
-        let segment = dir.open(segment_name(file), Mode::Write)?;
-        let end = Cursor { file, offset: segment.length()? };
-        Ok(Self { dir, chain_id, segment_bytes, segment, end })
+    pub(super) fn resume(files: BlockFiles, file: u32) -> Result<Self> {
+        let segment = files.dir.open(segment_name(file), Mode::Write)?;
+        Ok(Self { end: Cursor { file, offset: segment.length()? }, files, segment })
     }
 
     /// Begins segment `file`.
-    pub fn begin(dir: Dir, chain_id: ChainId, segment_bytes: u64, file: u32) -> Result<Self> {
-        let segment = dir.open(segment_name(file), Mode::Create)?;
-        segment.write_at(0, &segment_header(&chain_id))?;
-        dir.sync_dir(BLOCKS_DIR, Site::NewSegment)?;
-        let end = Cursor { file, offset: SEGMENT_HEADER_BYTES };
-        Ok(Self { dir, chain_id, segment_bytes, segment, end })
+    pub fn begin(files: BlockFiles, file: u32) -> Result<Self> {
+        let segment = files.dir.open(segment_name(file), Mode::Create)?;
+        segment.write_at(0, &segment_header(&files.chain_id))?;
+        files.dir.sync_dir(BLOCKS_DIR, Site::NewSegment)?;
+        Ok(Self { files, segment, end: Cursor { file, offset: SEGMENT_HEADER_BYTES } })
     }
 
     /// Appends the blocks under one sync. A failure takes the writer with it.
@@ -80,12 +72,11 @@ impl BlockWriter {
         for block in blocks {
             let length = block.bytes.len() as u64;
             // An empty segment takes a frame of any size, which is then alone in it.
-            let fits = self.end.offset + length + FRAME_OVERHEAD_BYTES <= self.segment_bytes;
+            let fits = self.end.offset + length + FRAME_OVERHEAD_BYTES <= self.files.segment_bytes;
             if !fits && self.end.offset > SEGMENT_HEADER_BYTES {
                 self.write(&mut unwritten)?;
                 self.segment.sync(Site::FullSegment)?;
-                self =
-                    Self::begin_after(self.dir, self.chain_id, self.segment_bytes, self.end.file)?;
+                self = Self::begin(self.files.clone(), self.files.clear_next(self.end.file)?)?;
             }
             let location = Location { file: self.end.file, offset: self.end.offset, length };
             self.end = location.end();
@@ -100,21 +91,6 @@ impl BlockWriter {
         Ok((self, locations.into_iter().map(SyncedFrame).collect()))
     }
 
-    /// Call it once segment `file` is synced.
-    pub(super) fn begin_after(
-        dir: Dir,
-        chain_id: ChainId,
-        segment_bytes: u64,
-        file: u32,
-    ) -> Result<Self> {
-        let name = segment_name(file + 1);
-        if dir.exists(&name)? {
-            let free = dir.set_aside(&name, ".stray")?;
-            log::warn!("{name} was in the way of the next block file, and is now {free}");
-        }
-        Self::begin(dir, chain_id, segment_bytes, file + 1)
-    }
-
     /// Writes neighbouring frames in one call.
     fn write(&self, frames: &mut Vec<(&Append, Location)>) -> Result<()> {
         let Some(&(_, first)) = frames.first() else { return Ok(()) };
@@ -124,7 +100,7 @@ impl BlockWriter {
         }
         self.segment.write_at(first.offset, &bytes)?;
         for (block, at) in frames.drain(..) {
-            self.dir.note(|| at.note(Op::Write, block.id));
+            self.files.dir.note(|| at.note(Op::Write, block.id));
         }
         Ok(())
     }
@@ -153,9 +129,11 @@ impl SyncedSegments {
     }
 
     pub fn frame(&mut self, at: Location) -> Result<SyncedFrame> {
-        if self.lengths.get(&at.file) < Some(&at.end().offset) {
+        let is_synced = |this: &Self| this.lengths.get(&at.file) >= Some(&at.end().offset);
+        if !is_synced(self) {
             self.open(at.file)?;
         }
+        ensure_sound!(is_synced(self), "{} ends before a frame does", segment_name(at.file));
         Ok(SyncedFrame(at))
     }
 }
