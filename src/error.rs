@@ -26,6 +26,9 @@ pub enum StorageError {
     /// The directory cannot be used as it is, for a reason that the message follows with a remedy.
     #[error("{0}")]
     Refused(String),
+    /// The database has to be converted before it can be read.
+    #[error("chain.redb has an older storage format; `ting status` converts it")]
+    OlderFormat,
     /// A step was given up before it ate into the reserve. Nothing was committed.
     #[error("the disk has too little free space for the next step; make room")]
     NoRoom,
@@ -72,7 +75,11 @@ impl StorageError {
     /// Whether a restart would only fail the same way.
     pub fn needs_operator(&self) -> bool {
         match self {
-            Self::Damaged(_) | Self::Unreadable { .. } | Self::Refused(_) | Self::NoRoom => true,
+            Self::Damaged(_)
+            | Self::Unreadable { .. }
+            | Self::Refused(_)
+            | Self::OlderFormat
+            | Self::NoRoom => true,
             Self::Io { .. } => self.is_disk_full(),
             Self::Database(_)
             | Self::Bug(_)

@@ -165,8 +165,11 @@ impl Chain {
             Action::CopyUndo(_, blocks) => {
                 _ = blocks.last().inspect(|last| replays.copied(index, last.height))
             }
-            Action::None | Action::CreateTables(_) | Action::RestoreTables(_) | Action::Fill(_) => {
-            }
+            Action::None
+            | Action::CreateTables(_)
+            | Action::Convert(_)
+            | Action::RestoreTables(_)
+            | Action::Fill(_) => {}
         }
         Ok(())
     }

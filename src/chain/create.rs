@@ -1,5 +1,7 @@
-//! A new chain: the genesis frame, and then the database that refers to it.
+//! A new chain: the genesis frame, and then the database that refers to it. Also a new database in
+//! place of one in an older format.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::marks::{MARKS_FILE, write_marks};
@@ -10,8 +12,8 @@ use crate::error::{Result, StorageError};
 use crate::execute::Effects;
 use crate::protocol::{Block, encode};
 use crate::store::{
-    Append, BLOCKS_DIR, BlockWriter, GENESIS_FRAME, Marks, SegmentHeader, SyncedFrame,
-    segment_name, segment_numbers,
+    Append, BLOCKS_DIR, BlockWriter, Conversion, FORMAT, GENESIS_FRAME, Marks, SegmentHeader,
+    SyncedFrame, segment_name, segment_numbers,
 };
 
 /// Creates the block files and the database, unless the database is there. It comes last, so
@@ -54,6 +56,29 @@ pub fn create_first_segment(setup: &Setup) -> Result<SyncedFrame> {
 pub(super) fn database(setup: &Setup, frame: SyncedFrame) -> Result<()> {
     let (genesis, effects) = genesis_block(setup)?;
     setup.database().create(frame, genesis.header, setup.network.genesis.limits, effects)
+}
+
+/// Runs `open`, and again after replacing a database of an older format.
+pub fn converting<T>(setup: &Setup, open: impl Fn() -> Result<T>) -> Result<T> {
+    match open() {
+        Err(StorageError::OlderFormat) => {}
+        opened => return opened,
+    }
+    let (dir, file) = (&setup.dir, &setup.settings.store.file);
+    let (beside, path) = (dir.resolve(file).with_added_extension("new"), dir.path(file));
+    log::warn!("converting {} to storage format {FORMAT}, which happens once", path.display());
+    dir.remove(&beside)?;
+    convert(setup, &beside).inspect_err(|_| _ = dir.remove(&beside))?;
+    dir.rename(beside, file)?;
+    log::warn!("converted {}", path.display());
+    open()
+}
+
+/// Writes a checked copy of the database, in the present format, to `file`.
+pub fn convert(setup: &Setup, file: &Path) -> Result<()> {
+    let (conversion, setup) = (Conversion::begin(setup.database())?, setup.for_repair());
+    setup.check_room("converting the database", conversion.needed_bytes()?)?;
+    conversion.run(file, setup.settings.min_free_bytes, &|| setup.vm.check_stop().is_err())
 }
 
 fn genesis_block(setup: &Setup) -> Result<(Block, Effects)> {

@@ -68,7 +68,8 @@ impl Execution {
         // An estimate, so that few steps have to be given up for want of room.
         let room =
             known.setup.database().spare_bytes(&settings.store.file, settings.min_free_bytes)?;
-        let mut state = Pending::new(view, settings.store.step_bytes());
+        let memory = settings.store.step_bytes().saturating_sub(view.unforced_bytes());
+        let mut state = Pending::new(view, memory);
         let (mut executed, mut unexecuted) = (Executed::default(), Run::Unreadable);
         self.load = Load { records: view.metadata.records, ..Load::default() };
         for key in blocks {
@@ -92,7 +93,7 @@ impl Execution {
             (load.changes, load.history_rows) =
                 (state.changes(), executed.history.scattered_rows());
             load.memory_bytes = state.memory_bytes() + executed.history.memory_bytes();
-            if load.memory_bytes >= settings.store.step_bytes()
+            if load.memory_bytes >= memory
                 || load.disk_bytes() >= room
                 || self.pace.is_full(clock.uptime().saturating_sub(began), load)
                 || operator_waits()

@@ -40,14 +40,14 @@ mod role;
 
 use std::collections::VecDeque;
 
-pub use create::{create, create_first_segment};
+pub use create::{convert, converting, create, create_first_segment};
 pub use early::Early;
 pub use index::Tip;
 pub use intake::{Accepted, Arrival, Refusal, Source};
 pub use marks::{BlockRef, MARKS_FILE, MarkError, newer_marks, read_marks, write_marks};
 pub use peers::{Followed, HeaderRun, Needs, PeerBatch, PeerReport, UnindexedChain, Want};
 pub use replay::Replay;
-pub use replays::{Rebuilt, ReplayJob};
+pub use replays::{Rebuilt, ReplayJob, Temporary};
 pub use restart::{Opening, open, rebuild};
 pub use role::{BlockBatch, ChainCommand, Chore, Mailbox, PeerCommand, Role, Workers};
 pub use settings::{Settings, Setup};

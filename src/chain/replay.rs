@@ -10,11 +10,9 @@ use crate::disk::Dir;
 use crate::error::{Result, StorageError};
 use crate::store::{DATABASE_FILE, Inspected, Reader, Signal, SyncedSegments, sizes};
 
-const FILE_PREFIX: &str = "replay-";
-
 /// Removes the temporary databases that a crash left.
 pub(super) fn remove_leftovers(dir: &Dir) -> Result<()> {
-    let (dir, prefix) = dir.holding(&dir.path(dir.beside(DATABASE_FILE, FILE_PREFIX)));
+    let (dir, prefix) = dir.holding(&dir.path(dir.beside(DATABASE_FILE, Temporary::PREFIX)));
     let ours =
         |name: &&String| name.starts_with(&*prefix.to_string_lossy()) && name.contains(".redb");
     dir.list(".")?.iter().filter(ours).try_for_each(|name| dir.remove(name))
@@ -43,12 +41,11 @@ impl Replay {
         let mut setup =
             Setup { dir: node.dir.at(node.dir.root()), meters: Default::default(), ..node.clone() };
         setup.settings.undo = UndoKept::Above(job.fork_height);
-        setup.settings.store.file =
-            node.dir.beside(DATABASE_FILE, &format!("{FILE_PREFIX}{}.redb", job.serial));
+        let temporary = Temporary::beside(&setup, job.serial);
+        setup.settings.store.file = temporary.0.options.file.clone();
         // The node's own steps are small while it waits, so this takes their share of the cache.
         setup.settings.store.cache_bytes = node.settings.store.step_bytes();
-        let (temporary, mut segments) =
-            (Temporary(setup.database()), SyncedSegments::new(setup.dir.clone()));
+        let mut segments = SyncedSegments::new(setup.dir.clone());
         create::database(&setup, segments.frame(genesis)?)?;
         let store = Inspected::new(setup.database(), source.blocks.clone())?.open()?;
         Ok(Self { job, source, segments, chain: Chain::load(setup, store)?, fed: 0, temporary })

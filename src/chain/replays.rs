@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::index::Index;
+use super::settings::Setup;
 use crate::error::{Result, StorageError};
-use crate::store::{BlockKey, Database, Reader, Store, Unusable};
+use crate::store::{BlockKey, DATABASE_FILE, Database, Reader, Store, Unusable};
 use crate::warning::{Cause, Warning};
 
 const FIRST_RETRY: Duration = Duration::from_secs(10);
@@ -20,8 +21,20 @@ pub struct ReplayJob {
     pub top: BlockKey,
 }
 
-/// A replay's database. Dropping this removes its file, however the replay ended.
-pub(super) struct Temporary(pub Database);
+/// Such as a replay's database. Dropping this removes its file, however the work ended.
+pub struct Temporary(pub Database);
+
+impl Temporary {
+    pub(super) const PREFIX: &str = "replay-";
+
+    /// On the disk of the node's database.
+    pub fn beside(setup: &Setup, name: impl std::fmt::Display) -> Self {
+        let mut database = setup.database();
+        database.options.file =
+            setup.dir.beside(DATABASE_FILE, &format!("{}{name}.redb", Self::PREFIX));
+        Self(database)
+    }
+}
 
 impl Drop for Temporary {
     fn drop(&mut self) {

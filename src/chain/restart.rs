@@ -45,7 +45,8 @@ pub fn open(setup: Setup, opening: Opening) -> Result<(Chain, BlockWriter)> {
 
     // Whatever can be refused is refused before anything is opened for writing.
     let files = setup.block_files();
-    let mut inspected = Inspected::new(setup.database(), Arc::new(BlockReader::new(dir.clone())))?;
+    let inspect = || Inspected::new(setup.database(), Arc::new(BlockReader::new(dir.clone())));
+    let mut inspected = create::converting(&setup, inspect)?;
     let cursor = inspected.cursor()?;
     let (older, numbered) = (inspected.check_older(&files)?, files.list(Some(cursor.file))?);
     let mut tail = Tail::open(&files, &numbered.segments, cursor)?;

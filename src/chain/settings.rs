@@ -83,6 +83,14 @@ impl Setup {
         }
     }
 
+    /// The reserve is there to leave room for repairs, so they keep only a little of it.
+    pub fn for_repair(&self) -> Self {
+        const LEAST_FREE_BYTES: u64 = 16 << 20;
+        let mut setup = self.clone();
+        setup.settings.min_free_bytes = self.settings.min_free_bytes.min(LEAST_FREE_BYTES);
+        setup
+    }
+
     pub fn block_files(&self) -> BlockFiles {
         BlockFiles {
             dir: self.dir.clone(),

@@ -91,7 +91,7 @@ fn copy_stopped(
 ) -> Result<Option<u64>> {
     let Holder::Us(lock) = holder(context)? else { return Ok(None) };
     let Some(before) = closed_at(&setup.dir)? else { return Ok(None) };
-    let cursor = setup.database().inspect(false)?.view()?.metadata.cursor;
+    let cursor = setup.database().standing()?.0.cursor;
     drop(lock);
     let mut backup = Backup::begin(setup, copy)?;
     backup.copy_database(show)?;

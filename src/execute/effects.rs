@@ -5,11 +5,8 @@ use std::num::NonZeroU32;
 use arrayvec::ArrayVec;
 
 use crate::protocol::{Hash, RecordKey};
-use crate::tree::{Digest, Swept, Update};
+use crate::tree::{Digest, SHORT_BYTES, Swept, Update};
 use crate::vm::{Value, Written, footprint};
-
-/// Balances, counters and hashes are no longer than this, and so need no allocation.
-const SHORT_BYTES: usize = 32;
 
 /// A record that a block wrote or deleted. It may have ended where it began.
 pub struct Change<L = Value> {
@@ -29,13 +26,18 @@ pub enum NewValue<L> {
 }
 
 pub trait LongValue {
-    /// `None` until the value has been read.
-    fn digest(&self) -> Option<Digest>;
+    fn digest(&self) -> Digest;
 }
 
 impl LongValue for Value {
-    fn digest(&self) -> Option<Digest> {
-        Some(Digest::of(self))
+    fn digest(&self) -> Digest {
+        Digest::of(self)
+    }
+}
+
+impl LongValue for Digest {
+    fn digest(&self) -> Digest {
+        *self
     }
 }
 
@@ -80,7 +82,7 @@ impl<L: LongValue> Update for Change<L> {
         match &self.value {
             NewValue::Absent => None,
             NewValue::Short(value) => Some(Digest::of(value)),
-            NewValue::Long(value) => value.digest(),
+            NewValue::Long(value) => Some(value.digest()),
         }
     }
 }

@@ -61,12 +61,12 @@ pub fn digest_of(state: &dyn State, key: &RecordKey) -> Result<Option<Digest>> {
     loop {
         let start = hasher.count();
         let Some(piece) = state.read(key, start..start + PIECE_BYTES)? else { return Ok(None) };
+        if piece.length <= PIECE_BYTES {
+            return Ok(Some(Digest::of(&piece.bytes)));
+        }
         hasher.update(&piece.bytes);
         if piece.bytes.is_empty() || hasher.count() >= piece.length {
-            return Ok(Some(Digest {
-                hash: hasher.finalize().into(),
-                length: piece.length as u32,
-            }));
+            return Ok(Some(Digest::of_long(hasher.finalize().into(), piece.length as u32)));
         }
     }
 }

@@ -9,8 +9,8 @@ use super::rejection::{NotTaken, Rejection, Verdict};
 use crate::error::Result;
 use crate::programs::coin::{self, Account, PublicKey};
 use crate::protocol::{
-    Action, Capacity, CheckedBlock, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction,
-    TxId, Usage, encode, encoded_len,
+    Action, Capacity, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction, TxId, Usage,
+    encode, encoded_len,
 };
 use crate::store::Lineage;
 use crate::store::{BlockKey, Place, Subject, View};
@@ -52,36 +52,36 @@ pub(super) fn usage_of(transaction: &Transaction, receipt: &Receipt) -> Usage {
     usage
 }
 
-/// The first canonical place of a transaction at these heights that `is_wanted` accepts.
-pub(super) fn find_occurrence(
-    view: &View,
-    id: TxId,
-    heights: std::ops::RangeInclusive<u64>,
-    mut is_wanted: impl FnMut(&Place) -> Result<bool>,
-) -> Result<Option<Place>> {
-    let from = Place { block: BlockKey::first_at(*heights.start()), ..Place::default() };
+/// The first canonical place of a transaction at these heights, by the index alone. Only a
+/// transaction whose id was ground to begin with the same 64 bits could be taken for it.
+pub(super) fn find_occurrence(view: &View, id: TxId, heights: (u64, u64)) -> Result<Option<Place>> {
     let mut found = None;
-    view.places(&Subject::Transaction(id), (from, *heights.end()), u64::MAX, |place| {
-        found = is_wanted(&place)?.then_some(place);
-        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    view.blocks_with(&Subject::Transaction(id), heights, u64::MAX, |block, position| {
+        found = Some(Place { block, position, index: 0 });
+        Ok(ControlFlow::Break(()))
     })?;
     Ok(found)
 }
 
 pub(super) fn is_on_chain(view: &View, id: TxId) -> Result<bool> {
-    Ok(find_occurrence(view, id, 0..=u64::MAX, |_| Ok(true))?.is_some())
+    Ok(find_occurrence(view, id, (0, u64::MAX))?.is_some())
 }
 
 /// Where a signed transaction spent its nonce, if it has. A miner can include it as a trap any
 /// number of times, so this gives up after `most_blocks`.
 pub(super) fn find_success(view: &View, id: TxId, most_blocks: usize) -> Verdict<Option<Place>> {
-    let (mut last, mut blocks) = (None::<CheckedBlock>, 0);
-    let found = find_occurrence(view, id, 0..=u64::MAX, |place| {
-        if last.as_ref().is_none_or(|last| last.id() != place.block.id) {
-            (last, blocks) = (Some(view.block(&place.block)?), blocks + 1);
-        }
-        let receipt = last.as_ref().and_then(|block| block.receipts.get(place.position as usize));
-        Ok(blocks > most_blocks || receipt.is_some_and(|receipt| receipt.status == 0))
+    let (subject, mut found, mut blocks) = (Subject::Transaction(id), None, 0);
+    view.blocks_with(&subject, (0, u64::MAX), u64::MAX, |block, _| {
+        let block = view.block(&block)?;
+        found = subject
+            .places(&block)
+            .find(|place| block.receipts[place.position as usize].status == 0);
+        blocks += 1;
+        Ok(if found.is_some() || blocks > most_blocks {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        })
     })?;
     Ok(if blocks > most_blocks { Err(Rejection::Untraced) } else { Ok(found) })
 }

@@ -169,10 +169,9 @@ impl Mempool {
     /// operator's it has, and `offer` later finds the nonces that it spent.
     fn take_out_indexed(&mut self, view: &View, block: BlockKey) -> Result<()> {
         for id in self.deferred.unmined().map(|item| item.id).collect::<BTreeSet<_>>() {
-            find_occurrence(view, id, block.height..=block.height, |place| {
+            if let Some(place) = find_occurrence(view, id, (block.height, block.height))? {
                 self.occurs(Mined { id, block, position: place.position, cancelled: false }, false);
-                Ok(false)
-            })?;
+            }
         }
         Ok(())
     }

@@ -124,9 +124,7 @@ pub fn occurrences(
 ) -> Answer<List<Occurrence>> {
     list(view, Subject::Transaction(id), from..=u64::MAX, page, |block, place, confirmations| {
         let position = place.position as usize;
-        if block.transaction_ids().get(position) != Some(&id) {
-            return None;
-        }
+
         let receipt = block.receipts.get(position)?;
         let occurrence = Occurrence {
             height: place.block.height,
@@ -160,14 +158,12 @@ pub fn events(
             index: place.index,
             payload: Hex(event.payload.clone()),
         };
-        let has_topic = filter.topic.is_none_or(|topic| event.topic() == Some(topic));
-        (event.program == program && has_topic).then_some((item, event.payload.len() as u64))
+        Some((item, event.payload.len() as u64))
     })
 }
 
 /// A page of the places of `subject`, each block read once. `item` is given the block, the place
-/// and its confirmations. It returns the item and its size, or `None` if the block lacks what the
-/// index promised. The cursor is the place after the last item's.
+/// and its confirmations. It returns the item and its size. The cursor is the place after the last item's.
 fn list<T>(
     view: &View,
     subject: Subject,
@@ -182,32 +178,33 @@ fn list<T>(
         return Err(overtaken(view, cursor.block)?);
     }
     let first = Place { block: BlockKey::first_at(*heights.start()), ..Place::default() };
-    let (mut items, mut last, mut more) = (vec![], None::<(Place, CheckedBlock)>, false);
-    let (mut payload_bytes, mut block_bytes) = (0, 0);
-    let (span, tip) = ((first.max(cursor.unwrap_or(first)), *heights.end()), view.unmarked_tip()?);
-    let unscanned = view.places(&subject, span, PAGE_JUMPS, |place| {
-        more = items.len() == limit
-            || payload_bytes >= PAGE_PAYLOAD_BYTES
-            || block_bytes >= PAGE_BLOCK_BYTES;
-        if more {
+    let (first, tip) = (first.max(cursor.unwrap_or(first)), view.unmarked_tip()?);
+    let (mut items, mut last, mut more) = (vec![], None::<Place>, false);
+    let (mut payload_bytes, mut block_bytes, mut unread) = (0, 0, None);
+    let heights = (first.block.height, *heights.end());
+    let unscanned = view.blocks_with(&subject, heights, PAGE_JUMPS, |key, _| {
+        // Blocks that turn out to lack the subject count too.
+        if block_bytes >= PAGE_BLOCK_BYTES {
+            unread = Some(key);
             return Ok(ControlFlow::Break(()));
         }
-        let block = match last.take() {
-            Some((before, block)) if before.block == place.block => block,
-            _ => view
-                .block(&place.block)
-                .inspect(|block| block_bytes += block.bytes().len() as u64)?,
-        };
-        let missing =
-            || StorageError::Damaged(format!("a history row points at nothing in {}", place.block));
-        let (item, bytes) =
-            item(&block, &place, tip.height - place.block.height + 1).ok_or_else(missing)?;
-        items.push(item);
-        payload_bytes += bytes;
-        last = Some((place, block));
+        let block = view.block(&key)?;
+        block_bytes += block.bytes().len() as u64;
+        for place in subject.places(&block).skip_while(|place| *place < first) {
+            more = items.len() == limit || payload_bytes >= PAGE_PAYLOAD_BYTES;
+            if more {
+                return Ok(ControlFlow::Break(()));
+            }
+            let missing = || StorageError::Bug(format!("{key} lacks a place that was found in it"));
+            let (item, bytes) =
+                item(&block, &place, tip.height - key.height + 1).ok_or_else(missing)?;
+            items.push(item);
+            (payload_bytes, last) = (payload_bytes + bytes, Some(place));
+        }
         Ok(ControlFlow::Continue(()))
     })?;
-    let next = last.filter(|_| more).map(|(place, _)| match subject {
+    let unscanned = unscanned.or(unread).map(|block| Place { block, ..Place::default() });
+    let next = last.filter(|_| more).map(|place| match subject {
         Subject::Transaction(_) => Place { position: place.position + 1, ..place },
         Subject::Events(..) => Place { index: place.index + 1, ..place },
     });

@@ -7,7 +7,7 @@ use super::error::{Answer, Kind};
 use crate::error::Result;
 use crate::protocol::{Hash, RecordKey};
 use crate::store::{BlockKey, View};
-use crate::tree::Patched;
+use crate::tree::{Digest, Patched};
 use crate::vm::{Slice, State};
 
 /// One record as of a height.
@@ -15,8 +15,9 @@ pub(super) struct Past<'a> {
     view: &'a View,
     pub height: u64,
     pub state_root: Hash,
-    /// The first later block that changed the record. Without one it is still the same.
-    replaced_by: Option<BlockKey>,
+    /// The first later block that changed the record, and what it found. Without one the record is
+    /// still the same.
+    pub replaced_by: Option<(BlockKey, Option<Digest>)>,
 }
 
 impl<'a> Past<'a> {
@@ -37,17 +38,12 @@ impl<'a> Past<'a> {
         let mut past = Self { view, height, state_root, replaced_by: None };
         for later in height + 1..=tip {
             let block = view.canonical_at(later)?;
-            if view.replaced(&block, key, 0..0)?.is_some() {
-                past.replaced_by = Some(block);
+            if let Some(digest) = view.replaced(&block, key)? {
+                past.replaced_by = Some((block, digest));
                 break;
             }
         }
         Ok(past)
-    }
-
-    /// Whether no later block has changed the record.
-    pub fn is_current(&self) -> bool {
-        self.replaced_by.is_none()
     }
 
     /// The tree as it was, unless undoing the later blocks means more than `budget` changes.
@@ -55,9 +51,7 @@ impl<'a> Past<'a> {
         let mut replaced = BTreeMap::new();
         for later in self.height + 1..=self.view.metadata.tip.height {
             self.view.replaced_digests(&self.view.canonical_at(later)?, |key, digest| {
-                // Hashing this much of a value takes about as long as one change.
-                budget = budget
-                    .saturating_sub(1 + digest.map_or(0, |digest| u64::from(digest.length) >> 12));
+                budget = budget.saturating_sub(1);
                 replaced.entry(key).or_insert(digest);
                 Ok(if budget == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             })?;
@@ -79,7 +73,9 @@ impl State for Past<'_> {
 
     fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
         match &self.replaced_by {
-            Some(block) => Ok(self.view.replaced(block, key, range)?.flatten()),
+            Some((block, digest)) => digest
+                .map(|digest| self.view.replaced_value((block, key), &digest, range))
+                .transpose(),
             None => self.view.read(key, range),
         }
     }

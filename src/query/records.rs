@@ -1,5 +1,6 @@
 //! Records. Each is proved against the state root before it is served, unless it lies so far in
-//! the past that rebuilding its tree would cost too much; its answer then says so.
+//! the past that rebuilding its tree would cost too much. Its rows' checksums then vouch for it,
+//! and its answer says that it is not proved.
 
 use std::ops::ControlFlow;
 
@@ -71,15 +72,16 @@ pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
         Some(slice) => (Some(Hex(slice.bytes.clone())), Some(Digest::of(&slice.bytes))),
         None => (None, None),
     };
-    let value_hash = digest.map(|digest| digest.hash);
+    let value_hash = digest.map(|digest| digest.hash());
     let tree = past.tree(if read.proof { PROOF_CHANGES } else { CHECK_CHANGES })?;
     let proof = tree.map(|tree| Proof::read(&tree, &key)).transpose()?;
-    let check = |proof: &Proof, root| match proof.value_hash(root, &key) == Ok(value_hash) {
+    let check = |is_sound| match is_sound {
         true => Ok(()),
         false => Err(StorageError::Damaged(format!("record {key} does not match the state root"))),
     };
+    let proves = |proof: &Proof, root| proof.value_hash(root, &key) == Ok(value_hash);
     match &proof {
-        Some(proof) => check(proof, &past.state_root)?,
+        Some(proof) => check(proves(proof, &past.state_root))?,
         None if read.proof => {
             let message = format!(
                 "a proof reaches back {PROOF_CHANGES} changes, and more have been made since height {}",
@@ -87,8 +89,10 @@ pub fn record(view: &View, read: RecordRead) -> Answer<Record> {
             );
             return Err(Kind::Invalid.because(message));
         }
-        None if past.is_current() => check(&Proof::read(view, &key)?, &view.metadata.state_root)?,
-        None => {}
+        None => check(match past.replaced_by {
+            Some((_, kept)) => kept == digest,
+            None => proves(&Proof::read(view, &key)?, &view.metadata.state_root),
+        })?,
     }
     Ok(Record {
         key,
@@ -137,7 +141,7 @@ pub fn records(view: &View, page: &Page) -> Answer<List<RecordItem>> {
             next = Some(leaf.key);
             return Ok(ControlFlow::Break(()));
         }
-        let Digest { length, hash } = leaf.value;
+        let (length, hash) = (leaf.value.length, leaf.value.hash());
         items.push(RecordItem { key: leaf.key, length: length.into(), value_hash: hash });
         Ok(ControlFlow::Continue(()))
     })?;

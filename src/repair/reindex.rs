@@ -15,8 +15,6 @@ use crate::store::{
 
 pub const REINDEX_FILE: &str = "reindex.redb";
 
-/// The reserve is there to leave room for these remedies, so they keep only this much of it.
-const LEAST_FREE_BYTES: u64 = 16 << 20;
 /// For redb's own pages, while it compacts.
 const COMMIT_BYTES: u64 = 4 << 20;
 /// The most that redb packs in one transaction.
@@ -37,9 +35,9 @@ pub struct Reindexed {
 /// run is resumed. `discard` removes the old one first. The caller holds the directory's lock.
 pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<Reindexed> {
     let (dir, database) = (&setup.dir, &setup.settings.store.file);
-    let mut beside = setup.clone();
+    let mut beside = setup.for_repair();
     beside.settings.store.file = dir.beside(database, REINDEX_FILE);
-    beside.settings.min_free_bytes = setup.settings.min_free_bytes.min(LEAST_FREE_BYTES);
+
     let new_file = &beside.settings.store.file;
 
     let old = read_old(setup)?;
@@ -162,10 +160,7 @@ fn table_bytes(setup: &Setup) -> Result<(u64, u64)> {
 
 /// Where the old database stands, and its marks, if it can still be read.
 fn read_old(setup: &Setup) -> Result<Option<(Metadata, Marks)>> {
-    let old = setup.database().inspect(false);
-    match old.and_then(|reader| {
-        reader.view().and_then(|view| Ok((view.metadata.clone(), view.marks()?)))
-    }) {
+    match setup.database().standing() {
         Err(
             StorageError::Damaged(_)
             | StorageError::Refused(_)
@@ -188,7 +183,7 @@ pub fn compact(setup: &Setup) -> Result<Compacted> {
     let (dir, options) = (&setup.dir, &setup.settings.store);
     let bytes_before = dir.length(&options.file)?;
 
-    let (stored_bytes, page_bytes) = table_bytes(setup)?;
+    let (stored_bytes, page_bytes) = chain::converting(setup, || table_bytes(setup))?;
 
     // Moving pages down takes only the room that the holes in the file were spared. Packing writes
     // them all again before the old ones are free.

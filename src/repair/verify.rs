@@ -7,20 +7,20 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::Progress;
-use crate::chain::{MARKS_FILE, Replay, ReplayJob, Setup, newer_marks, read_marks};
+use crate::chain::{
+    MARKS_FILE, Replay, ReplayJob, Setup, Temporary, convert, newer_marks, read_marks,
+};
 use crate::config::{FileError, KEYS_DIR, list_keys, read_key};
 use crate::disk::{Mode, Site};
 use crate::error::{Result, StorageError, ensure_sound};
-use crate::execute::digest_of;
+
 use crate::mempool::check_deferred_file;
-use crate::protocol::{Domain, Hash, RecordKey, encode, hasher};
+use crate::protocol::{Domain, Hash, encode, hasher};
 use crate::store::{
     BlockKey, Found, HeaderRow, History, Lineage, Location, Numbered, Reader, RowCounts,
     SEGMENT_HEADER_BYTES, SegmentHeader, Status, View, describe_stray, segment_name,
     segment_numbers,
 };
-use crate::tree;
-use crate::vm::State;
 
 const FINDINGS_LISTED: usize = 100;
 
@@ -55,7 +55,15 @@ pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verif
         unreadable: BTreeSet::new(),
     };
     drop_caches(setup)?;
-    let opened = setup.database().inspect(true);
+    // An older format is checked by converting it, into a file that is removed again.
+    let temporary;
+    let opened = match setup.database().inspect(true) {
+        Err(StorageError::OlderFormat) => {
+            temporary = Temporary::beside(setup, "converted");
+            convert(setup, &temporary.0.options.file).and_then(|()| temporary.0.inspect(false))
+        }
+        opened => opened,
+    };
     let reader = verifier.attempt(|_| opened)?;
     if let Some(reader) = &reader {
         verifier.attempt(|verifier| verifier.database(&reader.view()?))?;
@@ -187,30 +195,11 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// The walk proves every leaf against the root, and each record is hashed to match its leaf.
     fn state(&mut self, view: &View) -> Result<()> {
-        let (metadata, mut records) = (&view.metadata, 0);
-        view.check_tip()?;
-        let rows = tree::walk(view, &metadata.state_root, &RecordKey::ZERO, &mut |leaf| {
-            self.setup.vm.check_stop()?;
-            (self.progress)("checking records", records, metadata.records);
-            let (key, value) = (leaf.key, leaf.value);
-            ensure_sound!(
-                digest_of(view, &key)? == Some(value)
-                    && view.length(&key)? == Some(value.length.into()),
-                "record {key} does not match the state root"
-            );
-            records += 1;
-            self.counts.add_value(leaf.value.length);
-            Ok(Continue(()))
-        })?;
-        self.counts.add_state(rows, records);
-        let count = metadata.records;
-        ensure_sound!(
-            records == count,
-            "the record count is {count}, but the state has {records} records"
-        );
-        Ok(())
+        self.counts.check_state(view, |records| {
+            (self.progress)("checking records", records, view.metadata.records);
+            self.setup.vm.check_stop()
+        })
     }
 
     /// Those that nothing can rebuild.
@@ -293,7 +282,7 @@ impl Verifier<'_> {
 fn undo_hash(view: &View, block: &BlockKey) -> Result<Hash> {
     let mut hasher = hasher(Domain::Value);
     view.replaced_digests(block, |key, digest| {
-        hasher.update(&encode(&(key, digest.map(|digest| digest.hash))));
+        hasher.update(&encode(&(key, digest.map(|digest| digest.hash()))));
         Ok(Continue(()))
     })?;
     Ok(hasher.finalize().into())

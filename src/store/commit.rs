@@ -2,7 +2,7 @@
 //!
 //! 1. A commit refers only to frames that are synced: [`NewFrames`] can hold no other kind.
 //! 2. Every commit is a whole, consistent state, so a crash may fall back to any forced one.
-//! 3. A commit that is not forced can be lost, because recovery repeats it from its frames.
+//! 3. A commit that is not forced stays in memory. Recovery repeats it from its frames.
 //! 4. Nothing is retried. After a failure the store takes no more commits; recovery decides.
 //!
 //! The *cursor* is the place in the block files up to which a commit has indexed every frame.
@@ -14,9 +14,7 @@ use std::time::Duration;
 use super::blocks::{Cursor, Location, segment_name};
 use super::database::{Database, marker};
 use super::engine::{Engine, Signal, Watch};
-use super::layout::{
-    Metadata, NewFrames, Reader, SegmentEnds, Step, Ticket, Unusable, Writing, sizes,
-};
+use super::layout::{Metadata, NewFrames, Reader, SegmentEnds, Step, Ticket, Unusable, Writing};
 use crate::disk::{Note, Op};
 use crate::error::{Result, StorageError};
 use crate::meters::timed;
@@ -25,8 +23,8 @@ use crate::protocol::BlockId;
 /// The most work that a crash may leave to be done again.
 const RECOVERY_BUDGET: Duration = Duration::from_secs(8);
 
-/// Every reason to force a commit to disk. [`Forcing::reason`] finds the first six, and the chain
-/// demands the others.
+/// Every reason to force a commit to disk. [`Forcing::reason`] finds the first five, and the chain
+/// demands those after the sixth.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Reason {
@@ -38,7 +36,7 @@ pub enum Reason {
     /// Also demanded, when `commit_interval_secs` pass with no commit.
     Interval,
     RecoveryBudget,
-    /// redb reuses none of the pages that a step replaced before a forced commit. Also demanded
+    /// The unforced rows are more than memory or the disk may be asked to take. Also demanded
     /// before a step that will be slow to write, so that earlier ones need not wait for it.
     LargeStep,
     /// Opening has ended, and the node is about to serve.
@@ -63,8 +61,6 @@ pub struct Forcing {
     pub unforced_commits: u64,
     /// How long the unforced steps took.
     pub unforced_work: Duration,
-    /// Of the latest step.
-    pub large_step: bool,
 }
 
 impl Forcing {
@@ -81,7 +77,7 @@ impl Forcing {
             _ if !self.committed => Some(Reason::FirstCommit),
             _ if now >= self.forced_at + interval => Some(Reason::Interval),
             _ if self.unforced_work >= RECOVERY_BUDGET => Some(Reason::RecoveryBudget),
-            _ if self.large_step => Some(Reason::LargeStep),
+
             _ => None,
         }
     }
@@ -169,21 +165,34 @@ impl Store {
 
         // Begin, and write the rows.
         let (database, reader, options) = (&self.database, &self.reader, &self.database.options);
-        let spare = |reserve| database.spare_bytes(&options.file, reserve);
-        let has_room = &|| Ok(step.reserve_bytes.map(spare).transpose()? != Some(0));
-        let give_way = &|| step.may_give_way() && give_way();
+        let spare = || {
+            step.reserve_bytes
+                .map_or(Ok(u64::MAX), |reserve| database.spare_bytes(&options.file, reserve))
+        };
+        let (has_room, give_way) = (&|| Ok(spare()? > 0), &|| step.may_give_way() && give_way());
+        let watch = Watch::new(has_room, give_way, options.turns.as_deref());
         let transaction =
-            reader.engine.begin(Watch::new(has_room, give_way, options.turns.as_deref()))?;
+            reader.engine.begin(watch, options.bounds(step.memory_bytes(), spare()?))?;
         let metadata = Metadata { cursor, ..self.metadata.clone() };
-        let mut writing =
-            Writing { database, reader, transaction: &transaction, metadata, changes: 0 };
-        let aborted = match writing.write(step, new, &self.segment_ends) {
+        let mut writing = Writing { database, reader, transaction: &transaction, metadata };
+        let (mut forcing, mut reason) = (self.forcing, demanded);
+        let written = writing.write(step, new, &self.segment_ends).and_then(|unusable| {
+            let now = database.clock.uptime();
+            forcing.unforced_work += now.saturating_sub(began);
+            reason = (reason.or(forcing.reason(frames_end, now, options.commit_interval)))
+                .or(transaction.is_over_bounds().then_some(Reason::LargeStep));
+            if unusable.is_none() && reason.is_some() {
+                writing.flush()?;
+            }
+            Ok(unusable)
+        });
+        let aborted = match written {
             Ok(unusable) => unusable.map(Outcome::Unusable),
             Err(StorageError::GaveWay) => Some(Outcome::GaveWay),
             Err(StorageError::NoRoom) => Some(Outcome::NoRoom),
             Err(error) => return Err(error),
         };
-        let Writing { metadata, changes, .. } = writing;
+        let Writing { metadata, .. } = writing;
         if let Some(outcome) = aborted {
             transaction.abort()?;
             self.failed = false;
@@ -191,13 +200,10 @@ impl Store {
         }
 
         // Commit. A forced commit returns once redb has synced its pages, and then its header.
-        let (now, forcing) = (database.clock.uptime(), &mut self.forcing);
-        forcing.unforced_work += now.saturating_sub(began);
-        forcing.large_step = sizes::is_large_step(changes, metadata.records);
-        let reason = demanded.or(forcing.reason(frames_end, now, options.commit_interval));
-        let has_spilled = changes * sizes::CHANGE_PAGE_BYTES > options.page_cache_bytes();
-        let seconds = database.meters.commits(reason.is_some());
-        timed(Some(seconds), || transaction.commit(reason.is_some(), has_spilled))?;
+        timed(Some(database.meters.commits(reason.is_some())), || match reason {
+            Some(_) => transaction.commit_to_disk(),
+            None => transaction.commit_in_memory(),
+        })?;
         database.dir.note(|| Note {
             block: Some(metadata.tip.id),
             forced: Some(reason.is_some()),
@@ -210,10 +216,10 @@ impl Store {
         forcing.stored_a_block |= frames_end.is_some();
         forcing.unforced_commits += 1;
         if reason.is_some() {
-            forcing.forced(now, metadata.tip.height, indexed.file);
+            forcing.forced(database.clock.uptime(), metadata.tip.height, indexed.file);
         }
         new.frames.keys().for_each(|block| reader.blocks.clear_unreadable(block));
-        (self.metadata, self.indexed) = (metadata, indexed);
+        (self.metadata, self.indexed, self.forcing) = (metadata, indexed, forcing);
         (self.segment_ends.changed, self.failed) = (false, false);
         let frames = new.frames.iter().map(|(block, frame)| (block.id, frame.location())).collect();
         Ok(Outcome::Committed(Committed { frames, ticket: new.ticket }))
@@ -225,7 +231,7 @@ impl Store {
         Arc::get_mut(&mut self.reader.engine).ok_or_else(in_use)?.compact(pack)
     }
 
-    /// Closes the database, which forces its last commit. Every other [`Reader`] must be gone.
+    /// Closes the database. Unforced commits are lost, as in a crash. Every other [`Reader`] must be gone.
     pub fn close(self) -> Result<()> {
         let Database { dir, options, .. } = self.database;
         Arc::into_inner(self.reader.engine).ok_or_else(in_use).and_then(Engine::close)?;

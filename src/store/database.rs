@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::engine::Bounds;
 use crate::clock::Clock;
 use crate::disk::Dir;
 use crate::error::Result;
@@ -40,13 +41,23 @@ pub struct Options {
 }
 
 impl Options {
-    /// What a step's changes may take in memory. The three shares leave over a quarter, for the lists of
-    /// pages that redb keeps outside its cache, and for what the allocator has yet to give back.
+    /// What a step's changes and the unforced rows may take together. The three shares leave over a
+    /// quarter, for the lists of pages that redb keeps outside its cache, and for what the allocator
+    /// has yet to give back.
     pub fn step_bytes(&self) -> usize {
         self.cache_bytes / 32 * 13
     }
 
-    /// What the values that a step replaces may take, while they wait to be written.
+    /// For a step that holds `step_bytes`, on a disk with `spare_bytes` above its reserve.
+    pub(super) fn bounds(&self, step_bytes: usize, spare_bytes: u64) -> Bounds {
+        Bounds {
+            memory_bytes: self.step_bytes().saturating_sub(step_bytes),
+            disk_bytes: spare_bytes,
+            run_bytes: self.waiting_bytes() / 4,
+        }
+    }
+
+    /// What the rows of a large step may take, while they wait to be written in runs.
     pub(super) fn waiting_bytes(&self) -> usize {
         (self.cache_bytes / 16).min(1 << 30)
     }

@@ -20,8 +20,11 @@ mod segments;
 
 mod open;
 
+mod convert;
+
 pub use blocks::*;
 pub use commit::{Committed, Forcing, Outcome, Reason, Store};
+pub use convert::Conversion;
 pub use database::{DATABASE_FILE, Database, Options, closed_cleanly};
 pub use engine::{Signal, WrittenPages, set_panic_hook};
 pub use key::BlockKey;

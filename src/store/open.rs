@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::blocks::{BlockFiles, BlockReader, Cursor, SyncedFrame};
-use super::commit::{Outcome, Store};
+use super::commit::{Outcome, Reason, Store};
 use super::database::{Database, closed_cleanly, marker};
 use super::engine::Engine;
 use super::key::BlockKey;
 use super::layout::{
-    self, Action, Executed, HeaderRow, NewFrames, Reader, SegmentEnds, Status, Step,
+    self, Action, Executed, HeaderRow, Marks, Metadata, NewFrames, Older, Reader, SegmentEnds,
+    Status, Step,
 };
-use super::segments::{Older, check_older};
+use super::segments::{OlderSegments, check_older};
 use crate::disk::{Handle, Mode, Site};
 use crate::error::{Result, StorageError};
 use crate::execute::Effects;
@@ -46,7 +47,7 @@ impl Inspected {
     }
 
     /// Checks the segments before the cursor's.
-    pub fn check_older(&mut self, files: &BlockFiles) -> Result<Older> {
+    pub fn check_older(&mut self, files: &BlockFiles) -> Result<OlderSegments> {
         check_older(&mut self.segment_ends, files, &self.reader.view()?, &self.reader.blocks)
     }
 
@@ -122,7 +123,7 @@ impl Database {
         })
     }
 
-    /// Commits a step that comes before any chain is loaded.
+    /// Forces a step that comes before any chain is loaded.
     fn set_up(
         &self,
         store: &mut Store,
@@ -131,7 +132,7 @@ impl Database {
     ) -> Result<()> {
         let (began, current_move) = (self.clock.uptime(), store.metadata().current_move);
         let step = Step { action: action()?, current_move, ..Step::default() };
-        match store.commit((new, &step), None, began, &|| false) {
+        match store.commit((new, &step), Some(Reason::Opening), began, &|| false) {
             Ok(Outcome::Committed(_)) => Ok(()),
             Ok(Outcome::Unusable(unusable)) => Err(unusable.cause),
             Ok(Outcome::GaveWay | Outcome::NoRoom) => Err(StorageError::NoRoom),
@@ -147,18 +148,40 @@ impl Database {
 
     /// Opens it without changing a byte of it. `check_pages` reads all of it first.
     pub fn inspect(&self, check_pages: bool) -> Result<Reader> {
+        match self.identify(check_pages)? {
+            (engine, layout::FORMAT) => Ok(self.reader_of(engine)),
+            _ => Err(StorageError::OlderFormat),
+        }
+    }
+
+    /// Where it stands, and its marks, in whichever format.
+    pub fn standing(&self) -> Result<(Metadata, Marks)> {
+        match self.identify(false)? {
+            (engine, layout::FORMAT) => self
+                .reader_of(engine)
+                .view()
+                .and_then(|view| Ok((view.metadata.clone(), view.marks()?))),
+            (engine, _) => {
+                Older::new(engine).and_then(|older| Ok((older.metadata.clone(), older.marks()?)))
+            }
+        }
+    }
+
+    /// Opens it unchanged, and gives its format.
+    pub(super) fn identify(&self, check_pages: bool) -> Result<(Engine, u32)> {
         // redb writes even to open a database.
         let file = self.open_file(Mode::Read)?.unchangeable()?;
-        let reader = self.reader(file, self.options.page_cache_bytes(), check_pages)?;
-        let Some(problem) = layout::identify(&reader.engine, &self.chain_id)? else {
-            return Ok(reader);
-        };
+        let engine = Engine::open(file, self.options.page_cache_bytes(), check_pages)?;
         let path = self.dir.path(&self.options.file);
-        Err(StorageError::Refused(format!("{} {problem}; nothing was changed", path.display())))
+        let refused = |problem| {
+            StorageError::Refused(format!("{} {problem}; nothing was changed", path.display()))
+        };
+        let format = layout::identify(&engine, &self.chain_id)?.map_err(refused)?;
+        Ok((engine, format))
     }
 
     /// A reader that leaves nothing in the store's cache, for use before the first commit.
-    /// After that it is the usual one, since an unforced commit lives in that cache.
+    /// After that it is the usual one, since the file changes under any other.
     pub fn uncached_reader(&self, store: &Store) -> Result<Reader> {
         const CACHE_BYTES: usize = 4 << 20;
         if store.forcing().committed {
@@ -176,9 +199,17 @@ impl Database {
             .try_for_each(|name| self.dir.remove(name))
     }
 
-    fn reader(&self, file: Handle, cache_bytes: usize, check_pages: bool) -> Result<Reader> {
-        let engine = Arc::new(Engine::open(file, cache_bytes, check_pages)?);
-        Ok(Reader { engine, blocks: Arc::new(BlockReader::new(self.dir.clone())) })
+    pub(super) fn reader(
+        &self,
+        file: Handle,
+        cache_bytes: usize,
+        check_pages: bool,
+    ) -> Result<Reader> {
+        Ok(self.reader_of(Engine::open(file, cache_bytes, check_pages)?))
+    }
+
+    fn reader_of(&self, engine: Engine) -> Reader {
+        Reader { engine: Arc::new(engine), blocks: Arc::new(BlockReader::new(self.dir.clone())) }
     }
 
     fn open_file(&self, mode: Mode) -> Result<Handle> {

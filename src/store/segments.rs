@@ -14,7 +14,7 @@ use crate::error::Result;
 
 /// What is wrong with the segments before the cursor's.
 #[derive(Default)]
-pub struct Older {
+pub struct OlderSegments {
     pub problems: Vec<String>,
     /// Lost headers before frames that are all good.
     pub mends: Vec<Mend>,
@@ -27,7 +27,7 @@ pub(super) fn check_older(
     files: &BlockFiles,
     view: &View,
     blocks: &BlockReader,
-) -> Result<Older> {
+) -> Result<OlderSegments> {
     // For each damaged segment: its length, and whether its header is lost.
     let mut damaged = BTreeMap::new();
     for (&file, &end) in expected.ends.range(..view.metadata.cursor.file) {
@@ -39,7 +39,7 @@ pub(super) fn check_older(
         }
         damaged.extend((length != end || headless).then_some((file, (length, headless))));
     }
-    let mut older = Older::default();
+    let mut older = OlderSegments::default();
     if damaged.is_empty() {
         return Ok(older);
     }

@@ -79,7 +79,7 @@ impl Hashing {
             [] => Subtree::EMPTY,
             // Only leaves that do not belong together can still share a subtree past the last bit.
             [leaf, ..] if leaves.len() == 1 || depth >= 256 => {
-                self.leaf(&leaf.key.0, &leaf.value.hash)
+                self.leaf(&leaf.key.0, &leaf.value.hash())
             }
             _ => {
                 let (left, right) = split(depth, leaves);

@@ -41,6 +41,31 @@ impl Rows for Patched<'_> {
     }
 }
 
+/// Finds a record in a tree of so many `records`, mostly by one row. That is not proved against
+/// the root, but a row that is missing is noticed.
+pub fn find(rows: &dyn Rows, root: &Hash, records: u64, key: &RecordKey) -> Result<Option<Digest>> {
+    let mut at = Position::likely(key, records);
+    let mut row = loop {
+        let Some(parent) = at.parent() else { break Row::load(rows, &at, root, None, false)? };
+        match rows.row(&at)? {
+            Some(row) => break row,
+            None => at = parent,
+        }
+    };
+    loop {
+        match &row {
+            Row::Bucket(leaves) => {
+                return Ok(leaves.iter().find(|leaf| leaf.key == *key).map(|leaf| leaf.value));
+            }
+            Row::Branch(children) => {
+                let child = children[at.slot(key)];
+                at = at.toward(key);
+                row = Row::load(rows, &at, &child.hash, Some(child.count), false)?;
+            }
+        }
+    }
+}
+
 /// Finds records in a stored tree, and proves every row on the way against the root.
 pub struct Lookup<'a> {
     rows: &'a dyn Rows,

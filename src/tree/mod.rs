@@ -20,10 +20,10 @@ mod sweep;
 mod timeline;
 mod walk;
 
-pub use memory::{Lookup, Patched};
+pub use memory::{Lookup, Patched, find};
 pub use proof::{Proof, ProofError, ProofLeaf};
-pub use row::{BUCKET_LEAVES, Digest, LEVELS, Position, Row, Rows};
-pub use sweep::{Swept, Update, sweep};
-pub use walk::walk;
+pub use row::{BUCKET_LEAVES, Digest, Half, Leaf, Position, Row, Rows, SHORT_BYTES};
 #[cfg(feature = "internals")]
-pub use {row::Child, row::Leaf};
+pub use row::{Child, LEVELS};
+pub use sweep::{Replaced, Sink, Swept, Top, Update, sweep};
+pub use walk::walk;

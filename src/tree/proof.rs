@@ -62,7 +62,7 @@ impl Proof {
         let hashed = hashing.run();
         Ok(Self {
             siblings: siblings.into_iter().map(|sibling| hashed.of(sibling)).collect(),
-            leaf: leaf.map(|leaf| ProofLeaf { key: leaf.key, value_hash: leaf.value.hash }),
+            leaf: leaf.map(|leaf| ProofLeaf { key: leaf.key, value_hash: leaf.value.hash() }),
         })
     }
 

@@ -8,13 +8,18 @@ pub const LEVELS: usize = 4;
 /// The most leaves in a bucket row.
 pub const BUCKET_LEAVES: usize = 32;
 
+/// A value of up to this length is kept in place of its hash. Balances and counters are.
+pub const SHORT_BYTES: usize = 32;
+
 pub(super) const FANOUT: usize = 1 << LEVELS;
 /// The count of any subtree too large for a bucket.
 pub(super) const MANY: u8 = BUCKET_LEAVES as u8 + 1;
 
 const BUCKET_TAG: u8 = 0;
 const BRANCH_TAG: u8 = 1;
-const LEAF_BYTES: usize = 68;
+/// In place of a short value's length.
+const LONG_TAG: u8 = 0xff;
+const ABSENT_TAG: u8 = 0xfe;
 const CHILD_BYTES: usize = 33;
 
 /// Where stored rows come from.
@@ -22,18 +27,81 @@ pub trait Rows: Sync {
     fn row(&self, position: &Position) -> Result<Option<Row>>;
 }
 
-/// What the tree knows of a value.
+/// What the tree knows of a value: a short one itself, and the hash of a long one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Digest {
-    pub hash: Hash,
-    /// Not part of any hash. An overwrite needs the old length, and reads this row anyway.
-    /// A value passes through a program's memory, so it is far below 4 GiB.
+    /// A short value is followed by zeros.
+    bytes: [u8; 32],
+    /// Not part of any hash. A value passes through a program's memory, so it is far below 4 GiB.
     pub length: u32,
 }
 
 impl Digest {
     pub fn of(value: &[u8]) -> Self {
-        Self { hash: hash(Domain::Value, value), length: value.len() as u32 }
+        let mut bytes = [0; SHORT_BYTES];
+        match bytes.get_mut(..value.len()) {
+            Some(short) => short.copy_from_slice(value),
+            None => bytes = hash(Domain::Value, value).0,
+        }
+        Self { bytes, length: value.len() as u32 }
+    }
+
+    /// Of a value that is longer than [`SHORT_BYTES`].
+    pub fn of_long(hash: Hash, length: u32) -> Self {
+        Self { bytes: hash.0, length }
+    }
+
+    /// The value, if it is short.
+    pub fn short(&self) -> Option<&[u8]> {
+        self.bytes.get(..self.length as usize)
+    }
+
+    pub fn hash(&self) -> Hash {
+        self.short().map_or(Hash(self.bytes), |value| hash(Domain::Value, value))
+    }
+
+    /// Appends a record's key, and its digest or its absence.
+    pub fn encode(key: &RecordKey, digest: Option<&Self>, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(&key.0);
+        let Some(digest) = digest else { return bytes.push(ABSENT_TAG) };
+        if let Some(value) = digest.short() {
+            bytes.push(value.len() as u8);
+            return bytes.extend_from_slice(value);
+        }
+        bytes.push(LONG_TAG);
+        bytes.extend_from_slice(&digest.bytes);
+        bytes.extend_from_slice(&digest.length.to_le_bytes());
+    }
+
+    /// Cuts what `encode` wrote off the start of `bytes`. `None` unless that is there.
+    pub fn decode(bytes: &mut &[u8]) -> Option<(RecordKey, Option<Self>)> {
+        let key = RecordKey(bytes.split_off(..32)?.try_into().ok()?);
+        let digest = match *bytes.split_off_first()? {
+            ABSENT_TAG => None,
+            LONG_TAG => {
+                let hash = Hash(bytes.split_off(..32)?.try_into().ok()?);
+                let length = u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?);
+                Some((length as usize > SHORT_BYTES).then_some(Self::of_long(hash, length))?)
+            }
+            length @ ..=32 => Some(Self::of(bytes.split_off(..usize::from(length))?)),
+            _ => return None,
+        };
+        Some((key, digest))
+    }
+}
+
+/// The keys whose first bit is 0, or 1. Each half has tables and a thread of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Half {
+    Left,
+    Right,
+}
+
+impl Half {
+    pub const BOTH: [Self; 2] = [Self::Left, Self::Right];
+
+    pub fn of(key: &RecordKey) -> Self {
+        if bit(&key.0, 0) { Self::Right } else { Self::Left }
     }
 }
 
@@ -99,6 +167,22 @@ impl Position {
         self.child(self.slot(key))
     }
 
+    /// Where `key` lies at the depth that has most of the buckets, in a tree of so many records.
+    pub fn likely(key: &RecordKey, records: u64) -> Self {
+        let depth = (records / (BUCKET_LEAVES as u64 - 2)).next_power_of_two().ilog2() as usize;
+        Self::on_path(key, depth.next_multiple_of(LEVELS))
+    }
+
+    /// The branch above, unless this is the root.
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self::on_path(&self.first_key(), self.depth().checked_sub(LEVELS)?))
+    }
+
+    fn on_path(key: &RecordKey, depth: usize) -> Self {
+        let mask = |byte: usize| (0xff00u16 >> depth.saturating_sub(8 * byte).min(8)) as u8;
+        Self { depth: depth as u8, path: std::array::from_fn(|byte| key.0[byte] & mask(byte)) }
+    }
+
     /// The lowest key that can lie here.
     pub fn first_key(&self) -> RecordKey {
         RecordKey(self.path)
@@ -129,9 +213,7 @@ impl Row {
             Self::Bucket(leaves) => {
                 bytes.push(BUCKET_TAG);
                 for leaf in leaves {
-                    bytes.extend_from_slice(&leaf.key.0);
-                    bytes.extend_from_slice(&leaf.value.hash.0);
-                    bytes.extend_from_slice(&leaf.value.length.to_le_bytes());
+                    Digest::encode(&leaf.key, Some(&leaf.value), bytes);
                 }
             }
             Self::Branch(children) => {
@@ -147,17 +229,11 @@ impl Row {
     /// `None` unless the bytes have the shape of a row.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         match bytes.split_first()? {
-            (&BUCKET_TAG, bytes) => {
-                let (rows, []) = bytes.as_chunks::<LEAF_BYTES>() else { return None };
-                let mut leaves = Vec::with_capacity(rows.len());
-                for row in rows {
-                    let (key, rest) = row.split_first_chunk()?;
-                    let (hash, length) = rest.split_first_chunk()?;
-                    let length = u32::from_le_bytes(*length.first_chunk()?);
-                    leaves.push(Leaf {
-                        key: RecordKey(*key),
-                        value: Digest { hash: Hash(*hash), length },
-                    });
+            (&BUCKET_TAG, mut bytes) => {
+                let mut leaves = Vec::with_capacity(BUCKET_LEAVES.min(bytes.len() / 33));
+                while !bytes.is_empty() {
+                    let (key, value) = Digest::decode(&mut bytes)?;
+                    leaves.push(Leaf { key, value: value? });
                 }
                 let ordered = leaves.is_sorted_by(|a, b| a.key < b.key);
                 (ordered && leaves.len() <= BUCKET_LEAVES).then_some(Self::Bucket(leaves))

@@ -301,7 +301,10 @@ fn invalidating_and_reconsidering_the_tip_brings_it_and_the_best_header_back() {
         (rig.tip(), rig.summary().best_header.height, rig.summary().marks),
         (own[2], 3, vec![])
     );
-    assert_eq!(rig.view().rows(Table::BlockRedo).unwrap(), 0);
+    assert_eq!(
+        [Table::RedoLeft, Table::RedoRight].map(|half| rig.view().rows(half).unwrap()),
+        [0, 0]
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use ting::internals::chain::{BlockRef, Settings, Source};
 use ting::internals::mempool::{Instruction, Lookup, Mempool, Sending};
+use ting::internals::protocol::BlockId;
 use ting::internals::query::{self, Answer, Kind, RecordRead};
 use ting::internals::repair;
 use ting::internals::store::{Location, Status, Table, View};
@@ -27,21 +28,24 @@ pub fn read(
     query::record(view, RecordRead { key: forge.kv_key(key), height, proof: false })
 }
 
+/// Enough records that "sum" is not in the root's row, which opening checks.
+fn sum_among_others(forge: &mut Forge) -> BlockId {
+    let others = (0..40).map(|key| put([key], [key]));
+    forge.child(forge.genesis, &others.chain([add("sum")]).collect::<Vec<_>>())
+}
+
 #[test]
 fn a_flipped_or_lost_record_fails_the_node_and_blames_no_block() {
     let mut forge = Forge::dev();
-    let first = forge.child(forge.genesis, &[add("sum")]);
+    let first = sum_among_others(&mut forge);
     let second = forge.child(first, &[add("sum")]);
     let mut rig = Rig::new(&forge, &rig::settings());
     rig.import(&forge, &[first]);
-    let (image, key) = (rig.closed(), forge.kv_key("sum").0);
-    let flipped = tamper(image.clone(), |rows| rows.flip(Table::Records, &key));
-    let lost = tamper(image, |rows| {
-        rows.put(Table::Records, &[0; 32], &rows.get(Table::Records, &key));
-        rows.remove(Table::Records, &key);
-    });
+    let (image, key) = (rig.closed(), forge.kv_key("sum"));
+    let [flipped, lost] =
+        [33, 31].map(|byte| tamper(image.clone(), |rows| rows.alter_record(&key, byte)));
     for image in [flipped, lost] {
-        assert!(rig::damage(&forge, &image, false)[0].contains("does not match the state root"));
+        assert!(rig::damage(&forge, &image, false)[0].contains("the state tree's row"));
         let mut rig = Rig::on(&forge, image, &rig::settings()).unwrap();
         assert_eq!(read(&forge, &rig.view(), "sum", None).unwrap_err().kind, Kind::Damaged);
         let error =
@@ -154,13 +158,13 @@ fn reindex_checks_for_room_and_rescues_the_marks_from_the_old_database() {
 #[test]
 fn no_block_is_mined_on_a_flipped_record() {
     let mut forge = Forge::dev();
-    let first = forge.child(forge.genesis, &[add("sum")]);
+    let first = sum_among_others(&mut forge);
     let mut rig = Rig::new(&forge, &rig::settings());
     rig.import(&forge, &[first]);
-    let image = tamper(rig.closed(), |rows| rows.flip(Table::Records, &forge.kv_key("sum").0));
+    let image = tamper(rig.closed(), |rows| rows.alter_record(&forge.kv_key("sum"), 33));
     let mut mempool = mempool(&Rig::on(&forge, image, &rig::settings()).unwrap());
     mempool.obey(Instruction::Send(forge.kv(&[add("sum")]).into())).unwrap().unwrap();
-    assert!(mempool.template().unwrap_err().to_string().contains("does not match the state root"));
+    assert!(mempool.template().unwrap_err().to_string().contains("the state tree's row"));
 }
 
 fn mempool(rig: &Rig) -> Mempool {

@@ -11,7 +11,7 @@ use crate::branches::node;
 use crate::forge::Forge;
 use crate::rig::{self, DATA, Rig, Turn};
 use crate::sim_disk::SimDisk;
-use crate::tamper::{self, FIRST_SEGMENT, tamper};
+use crate::tamper::{FIRST_SEGMENT, tamper};
 
 /// Holds 3 × 2 + 11 = 17 blocks, or the undo window if that is longer.
 fn short_epochs() -> Forge {
@@ -52,7 +52,15 @@ fn blocks_settle_64_at_a_time_and_undo_data_is_kept_for_the_window() {
             (chain.metadata.settled_height, chain.held_headers, chain.metadata.undo_pruned),
             (settled, height - settled + 1, height - 5)
         );
-        assert_eq!(rig.view().rows(Table::BlockChanges).unwrap(), 5 * 2);
+        let mut kept = 0;
+        for block in &blocks {
+            let count = |_, _| {
+                kept += 1;
+                Ok(std::ops::ControlFlow::Continue(()))
+            };
+            rig.view().replaced_digests(&forge.key(*block), count).unwrap();
+        }
+        assert_eq!(kept, 5 * 2);
     }
 }
 
@@ -212,8 +220,10 @@ fn a_replay_checks_for_room_first() {
 fn damaged_undo_data_leaves_the_node_on_its_tip_until_a_replay_rebuilds_it() {
     let mut forge = Forge::dev();
     let (rig, own) = node(&mut forge, 100, 0);
-    let row = [tamper::key(forge.key(own[9])), forge.kv_key("last").0.into()].concat();
-    let image = tamper(rig.closed(), |rows| rows.flip(Table::BlockChanges, &row));
+
+    let image = tamper(rig.closed(), |rows| {
+        rows.alter_kept(Table::undo, forge.key(own[9]), &forge.kv_key("last"))
+    });
     assert!(rig::damage(&forge, &image, true)[0].contains("undo data"));
 
     let mut rig = Rig::on(&forge, image, &rig::window(0)).unwrap();
@@ -234,10 +244,12 @@ fn damaged_redo_data_is_replaced_by_executing() {
     let mut forge = Forge::dev();
     let (mut rig, own) = node(&mut forge, 4, 0);
     rig.invalidate(own[1]);
-    let row = [tamper::key(forge.key(own[2])), forge.kv_key("last").0.into()].concat();
+
     let mut rig = Rig::on(
         &forge,
-        tamper(rig.closed(), |rows| rows.flip(Table::BlockRedo, &row)),
+        tamper(rig.closed(), |rows| {
+            rows.alter_kept(Table::redo, forge.key(own[2]), &forge.kv_key("last"))
+        }),
         &rig::settings(),
     )
     .unwrap();

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ting::internals::chain::{BlockRef, Source};
-use ting::internals::protocol::BlockId;
+use ting::internals::protocol::{BlockId, Hash};
 use ting::internals::query::{self, Answer, EventFilter, Kind, Page};
 use ting::internals::repair;
 use ting::internals::store::{Status, View, set_panic_hook};
@@ -39,7 +39,7 @@ struct Subject {
 }
 
 /// Everything that a client can ask of the subject.
-fn answers(forge: &Forge, view: &View, blocks: &[BlockId]) -> BTreeMap<String, Answer<String>> {
+pub fn answers(forge: &Forge, view: &View, blocks: &[BlockId]) -> BTreeMap<String, Answer<String>> {
     fn json(answer: Answer<impl serde::Serialize>) -> Answer<String> {
         answer.map(|value| serde_json::to_string(&value).unwrap())
     }
@@ -47,7 +47,26 @@ fn answers(forge: &Forge, view: &View, blocks: &[BlockId]) -> BTreeMap<String, A
     for key in (0..45).map(|key| vec![key]).chain(["sum".into()]) {
         answers.insert(format!("record {key:?}"), json(read(forge, view, &key, None)));
     }
-    answers.insert("record in the past".into(), json(read(forge, view, "sum", Some(2))));
+    for (height, block) in (0..).zip(blocks) {
+        for key in [&b"sum"[..], b"long", b"large", b"empty", &[0], &[3]] {
+            answers.insert(
+                format!("record {key:?} at {height}"),
+                json(read(forge, view, key, Some(height))),
+            );
+            // All that a record further back than any proof rests on.
+            let kept = view.replaced(&forge.key(*block), &forge.kv_key(key));
+            answers.insert(
+                format!("undo data of {key:?} in {block}"),
+                kept.map(|kept| format!("{kept:?}")).map_err(Into::into),
+            );
+        }
+        let filter =
+            EventFilter { topic: Some(Hash([height as u8; 32])), ..EventFilter::default() };
+        answers.insert(
+            format!("topic {height}"),
+            json(query::events(view, forge.kv_id(), filter, &Page::default())),
+        );
+    }
     answers.insert("record list".into(), json(query::records(view, &Page::default())));
     answers.insert(
         "events".into(),
@@ -78,6 +97,7 @@ impl Subject {
                 &[
                     add("sum"),
                     put([number as u8], "new"),
+                    put("long", [number as u8; 50]),
                     Op::Emit { payload: vec![number as u8; 32] },
                 ],
             ));
@@ -134,9 +154,7 @@ impl Subject {
             }
         };
         let given = answers(&self.forge, &rig.view(), &self.canonical);
-        for (question, answer) in
-            given.iter().filter(|(question, _)| question.starts_with("record"))
-        {
+        for (question, answer) in &given {
             // Once a damaged pointer has led past the end of the file, redb fails every read.
             let failed = answer
                 .as_ref()
@@ -243,7 +261,7 @@ fn child() {
 }
 
 #[test]
-fn a_flipped_bit_gives_no_wrong_record_blames_no_block_and_is_found_by_verify() {
+fn a_flipped_bit_gives_no_wrong_answer_blames_no_block_and_is_found_by_verify() {
     let (first, trials) = (knob("TING_FLIPS_FIRST", 0), knob("TING_FLIPS", 300));
     let outcomes = run(first..first + trials);
     println!("{outcomes:#?}");

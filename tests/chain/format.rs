@@ -16,6 +16,7 @@ use ting::internals::repair;
 use ting::internals::store::{FORMAT, PART_BYTES, Table, View};
 use ting::programs::kv::Op;
 
+use crate::flips::answers;
 use crate::forge::{Flaw, Forge, put};
 use crate::image::Image;
 use crate::rig::{self, DATA, Rig, knob};
@@ -40,16 +41,16 @@ pub fn dump(view: &View) -> String {
     text
 }
 
-fn fixture() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{FORMAT}"))
+fn fixture(format: u32) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}"))
 }
 
-fn settings() -> Settings {
+pub fn settings() -> Settings {
     Settings { segment_bytes: 3_000, ..rig::window(4) }
 }
 
 /// A chain that leaves rows in every table. Returns its tip, and the marked block above that.
-fn build() -> (Forge, Rig, [BlockId; 2]) {
+pub fn build() -> (Forge, Rig, [BlockId; 2]) {
     let mut forge = Forge::new(Genesis { name: "fixture".into(), ..dev_genesis() });
     let mut own =
         vec![forge.child(forge.genesis, &(0..34).map(|key| put([key], [key])).collect::<Vec<_>>())];
@@ -77,47 +78,37 @@ fn build() -> (Forge, Rig, [BlockId; 2]) {
 fn every_table_has_the_bytes_of_the_snapshot() {
     let (forge, rig, _) = build();
     let view = rig.view();
-    assert!(Table::ALL.into_iter().all(|table| view.rows(table).unwrap() > 0));
-    // A database may lack these two rows, as that of the snapshot does.
-    let is_optional = |line: &&str| {
-        ["marks_serial", "segment_ends"].iter().any(|key| line.contains(&const_hex::encode(key)))
-    };
-    let all = dump(&view);
-    let (optional, tables): (String, String) = all.split_inclusive('\n').partition(is_optional);
-    assert_eq!(
-        optional,
-        concat!(
-            "  6d61726b735f73657269616c = 0100000000000000a7be6022\n",
-            "  7365676d656e745f656e6473 = 0200000000000000630a00000000000001000000c805000000000000548f7229\n"
-        )
-    );
+    let is_empty = |table: &Table| view.rows(*table).unwrap() == 0;
+    assert_eq!(Table::ALL.into_iter().filter(is_empty).collect::<Vec<_>>(), []);
+    let tables = dump(&view);
     drop(view);
     if knob("TING_WRITE_FIXTURE", 0) == 1 {
         let disk = rig.close().unwrap();
         repair::compact(&rig::setup(&forge, &disk, &settings())).unwrap();
-        fs::create_dir_all(fixture().join("data/blocks")).unwrap();
+        fs::create_dir_all(fixture(FORMAT).join("data/blocks")).unwrap();
         let image = disk.image();
-        image
-            .paths(DATA)
-            .iter()
-            .for_each(|path| fs::write(fixture().join(&path[1..]), image.bytes(path)).unwrap());
-        fs::write(fixture().join("data/genesis.json"), config::pretty(&forge.network.genesis))
-            .unwrap();
-        fs::write(fixture().join("tables.txt"), &tables).unwrap();
+        image.paths(DATA).iter().for_each(|path| {
+            fs::write(fixture(FORMAT).join(&path[1..]), image.bytes(path)).unwrap()
+        });
+        fs::write(
+            fixture(FORMAT).join("data/genesis.json"),
+            config::pretty(&forge.network.genesis),
+        )
+        .unwrap();
+        fs::write(fixture(FORMAT).join("tables.txt"), &tables).unwrap();
     }
-    let snapshot = fs::read_to_string(fixture().join("tables.txt")).unwrap();
+    let snapshot = fs::read_to_string(fixture(FORMAT).join("tables.txt")).unwrap();
     assert_eq!(tables.lines().zip(snapshot.lines()).find(|(now, then)| now != then), None);
     assert_eq!(tables.len(), snapshot.len());
 }
 
-#[test]
-fn the_committed_data_directory_opens_whole() {
-    let (forge, _, [tip, marked]) = build();
+/// The data directory of a format.
+pub fn stored(forge: &Forge, format: u32) -> Image {
     let disk = SimDisk::new(Image::default());
-    rig::setup(&forge, &disk, &settings()).dir.create_dir("blocks").unwrap();
+    rig::setup(forge, &disk, &settings()).dir.create_dir("blocks").unwrap();
     let mut image = disk.image();
     for dir in ["data", "data/blocks"] {
-        for file in fs::read_dir(fixture().join(dir))
+        for file in fs::read_dir(fixture(format).join(dir))
             .unwrap()
             .map(Result::unwrap)
             .filter(|file| file.path().is_file())
@@ -128,6 +119,26 @@ fn the_committed_data_directory_opens_whole() {
             );
         }
     }
+    image
+}
+
+#[test]
+fn the_committed_data_directory_of_each_format_opens_whole() {
+    (1..=FORMAT).for_each(opens_whole);
+}
+
+/// Less the two rows that the first fixture lacks.
+pub fn rows(view: &View) -> String {
+    let optional = ["marks_serial", "segment_ends"].map(const_hex::encode);
+    dump(view)
+        .split_inclusive('\n')
+        .filter(|line| !optional.iter().any(|key| line.contains(key)))
+        .collect()
+}
+
+fn opens_whole(format: u32) {
+    let (forge, built, [tip, marked]) = build();
+    let image = stored(&forge, format);
     assert_eq!(
         config::parse::<Genesis>(&image.bytes("/data/genesis.json")).unwrap(),
         forge.network.genesis
@@ -140,7 +151,9 @@ fn the_committed_data_directory_opens_whole() {
         (rig.tip(), rig.summary().marks, rig.summary().recovery),
         (tip, vec![marked], Default::default())
     );
-    assert!(dump(&rig.view()) == fs::read_to_string(fixture().join("tables.txt")).unwrap());
+    assert!(rows(&rig.view()) == rows(&built.view()));
+    let blocks = &forge.chain_to(marked)[..];
+    assert_eq!(answers(&forge, &rig.view(), blocks), answers(&forge, &built.view(), blocks));
     rig.reconsider(marked);
     assert_eq!(rig.tip(), marked);
     rig.invalidate(forge.chain_to(tip)[0]);

@@ -226,11 +226,10 @@ fn a_best_header_without_bodies_that_forks_below_the_settled_height_lowers_it() 
 fn damaged_undo_data_that_a_start_meets_leaves_the_node_on_its_tip_until_the_replay() {
     let mut forge = Forge::dev();
     let (rig, own) = node(&mut forge, 4, 0);
-    let (row, rival) = (
-        [tamper::key(forge.key(own[2])), forge.kv_key("last").0.into()].concat(),
-        forge.grow(own[0], 4),
-    );
-    let image = tamper(rig.closed(), |rows| rows.flip(Table::BlockChanges, &row));
+    let rival = forge.grow(own[0], 4);
+    let image = tamper(rig.closed(), |rows| {
+        rows.alter_kept(Table::undo, forge.key(own[2]), &forge.kv_key("last"))
+    });
     let mut rig =
         open(&forge, &crate::restarts::appended(&image, &crate::restarts::frames(&forge, &rival)));
     assert!(

@@ -21,6 +21,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 mod branches;
 mod codecs;
+mod conversion;
 mod crash;
 mod damage;
 mod deep;
@@ -42,4 +43,5 @@ mod timers;
 mod torn;
 mod tree;
 mod turns;
+mod unforced;
 mod vectors;

@@ -71,8 +71,7 @@ fn each_check_at_opening_has_its_own_message() {
         rows.seal(Table::SideBlocks, &key, &[]);
         rows.seal(Table::BlockLocations, &key, &rows.get(Table::BlockLocations, &aside)[..20]);
     };
-    let record = forge.kv_key("last").0;
-    let cases: [(Tampering<'_>, &str); 19] = [
+    let cases: [(Tampering<'_>, &str); 17] = [
         (&|rows| row(rows, &second, &|row| row.header.nonce += 1), "does not hash to its id"),
         (
             &|rows| forged(rows, 3, &|row| row.header.chain_id = ChainId::ZERO),
@@ -99,18 +98,16 @@ fn each_check_at_opening_has_its_own_message() {
         (&|rows| forged(rows, 3, &|row| row.header.target = Target::ZERO), "has no proof of work"),
         (&|rows| row(rows, &aside, &|row| row.work = Work::default()), "accumulated work"),
         (&|rows| row(rows, &second, &|row| row.status = Status::Stored), "is not stored as valid"),
-        (&|rows| rows.remove(Table::Records, &record), "but records has"),
-        (&|rows| rows.remove(Table::RecordLengths, &record), "but record_lengths has"),
         (
             &|rows| rows.metadata(|metadata| metadata.state_root = Hash::ZERO),
             "is not the one in the tip's header",
         ),
-        (&|rows| rows.remove(Table::MerkleNodes, &[0]), "the tree's root node"),
+        (&|rows| rows.remove(Table::TreeLeft, &[0]), "the tree's root node"),
         (&|rows| rows.flip(Table::Headers, &aside), "of headers fails its checksum"),
         (&|rows| rows.flip(Table::BlockLimits, &second), "of block_limits fails its checksum"),
-        (&|rows| rows.drop_table(Table::Records), "has no table records"),
-        (&|rows| rows.put(Table::Metadata, b"format", &2u32.to_le_bytes()), "has storage format 2"),
-        (&|rows| rows.put(Table::Metadata, b"chain_id", &[0; 32]), "belongs to chain 0000"),
+        (&|rows| rows.drop_table(Table::RecordsLeft), "has no table records_0"),
+        (&|rows| rows.put_plain(b"format", &3u32.to_le_bytes()), "has storage format 3"),
+        (&|rows| rows.put_plain(b"chain_id", &[0; 32]), "belongs to chain 0000"),
     ];
     for (change, words) in cases {
         let image = tamper(image.clone(), change);

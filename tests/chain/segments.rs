@@ -121,10 +121,7 @@ fn another_chains_or_formats_files_are_refused_before_any_is_opened_for_writing(
     for (image, words) in [
         (with_header(segment_header(&ChainId([1; 32]))), "00000001.dat belongs to chain"),
         (with_header(b"TINGBLK\x01".into()), "00000001.dat does not begin"),
-        (
-            tamper(whole.clone(), |rows| rows.put(Table::Metadata, b"format", &[2, 0, 0, 0])),
-            "format 2",
-        ),
+        (tamper(whole.clone(), |rows| rows.put_plain(b"format", &[3, 0, 0, 0])), "format 3"),
     ] {
         refused(&forge, &image, words);
         let disk = SimDisk::new(image);

@@ -228,7 +228,8 @@ fn undo(view: &View, block: BlockKey) -> Vec<(RecordKey, Option<Vec<u8>>)> {
     .unwrap();
     keys.into_iter()
         .map(|key| {
-            (key, view.replaced(&block, &key, 0..99).unwrap().unwrap().map(|slice| slice.bytes))
+            let value = |digest| view.replaced_value((&block, &key), &digest, 0..99).unwrap().bytes;
+            (key, view.replaced(&block, &key).unwrap().unwrap().map(value))
         })
         .collect()
 }

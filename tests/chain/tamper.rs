@@ -2,15 +2,16 @@
 
 use borsh::{BorshDeserialize, BorshSerialize};
 use redb::{ReadableTable, TableDefinition};
-use ting::internals::protocol::encode;
+use ting::internals::protocol::{RecordKey, encode};
 use ting::internals::store::{BlockKey, Metadata, Table};
+use ting::internals::tree::Half;
 
 use crate::image::Image;
 
 pub const DATABASE: &str = "/data/chain.redb";
 pub const FIRST_SEGMENT: &str = "/data/blocks/00000000.dat";
 
-pub struct Rows<'a>(&'a redb::WriteTransaction);
+pub struct Rows<'a>(pub &'a redb::WriteTransaction);
 
 fn definition(table: Table) -> TableDefinition<'static, &'static [u8], &'static [u8]> {
     TableDefinition::new(table.name())
@@ -58,11 +59,33 @@ impl Rows<'_> {
 
     /// Writes a row with a checksum that is right.
     pub fn seal(&self, table: Table, key: &[u8], payload: &[u8]) {
-        self.put(
-            table,
-            key,
-            &[payload, &crc32fast::hash(&[key, payload].concat()).to_le_bytes()].concat(),
-        );
+        let mut crc = crc32fast::Hasher::new_with_initial(table as u32);
+        crc.update(&[key, payload].concat());
+        self.put(table, key, &[payload, &crc.finalize().to_le_bytes()].concat());
+    }
+
+    /// A row of the table that every release reads.
+    pub fn put_plain(&self, key: &[u8], value: &[u8]) {
+        let definition = TableDefinition::<&[u8], &[u8]>::new("metadata");
+        self.0.open_table(definition).unwrap().insert(key, value).unwrap();
+    }
+
+    /// Flips a bit of a record's key or short value, counted from the key's start, behind a checksum that is right.
+    fn alter(&self, (table, row): (Table, &[u8]), record: &RecordKey, byte: usize) {
+        let mut bytes = self.get(table, row);
+        let at = bytes.windows(32).position(|found| found == record.0).unwrap();
+        bytes[at + byte] ^= 1;
+        self.seal(table, row, &bytes[..bytes.len() - 4]);
+    }
+
+    /// In a state so small that its buckets are the root's children.
+    pub fn alter_record(&self, record: &RecordKey, byte: usize) {
+        self.alter((Table::tree(Half::of(record)), &[4, record.0[0] & 0xf0]), record, byte);
+    }
+
+    /// The value in a small block's undo or redo data.
+    pub fn alter_kept(&self, table: fn(Half) -> Table, block: BlockKey, record: &RecordKey) {
+        self.alter((table(Half::of(record)), &[key(block), vec![1]].concat()), record, 33);
     }
 
     pub fn edit<T: BorshSerialize + BorshDeserialize>(

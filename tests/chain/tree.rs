@@ -154,7 +154,7 @@ proptest! {
             // A subtree beside an empty path rises through it, if the verifier lets it.
             _ => proof = Proof { siblings: vec![stored.root], leaf: None },
         }
-        let truth = records.get(&key).map(|value| Digest::of(value).hash);
+        let truth = records.get(&key).map(|value| Digest::of(value).hash());
         prop_assert!(proof.value_hash(&stored.root, &key).ok().is_none_or(|shown| shown == truth));
     }
 

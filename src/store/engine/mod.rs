@@ -1,22 +1,27 @@
-//! The only code that touches redb. Above it there are tables of bytes.
+//! The only code that touches redb. Above it there are tables of bytes, checked as they are read.
 
 mod fault;
 mod file;
 mod read;
+mod seal;
+mod unforced;
 mod watch;
 mod write;
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 pub use fault::set_panic_hook;
 use fault::{Guarded, guard};
 pub use file::WrittenPages;
 use file::{Backend, DatabaseFile};
-pub(super) use read::{CommittedTables, Flow, Read};
+pub(super) use read::{Check, CommittedTables, Flow, Read};
 use redb::{Database, ReadableDatabase, TableDefinition, TableHandle};
+pub(super) use seal::damaged;
+use unforced::Unforced;
 pub use watch::Signal;
 pub(super) use watch::Watch;
-pub(super) use write::{Tables, Transaction};
+pub(super) use write::{Bounds, Tables, Transaction};
 
 use crate::disk::Handle;
 use crate::error::{Result, StorageError};
@@ -31,6 +36,33 @@ pub(super) trait TableId: Copy {
     /// Below [`MAX_TABLES`].
     fn number(self) -> usize;
     fn name(self) -> &'static str;
+    /// Whether its rows end in the engine's checksum.
+    fn is_sealed(self) -> bool;
+}
+
+/// The table that every release can read, whatever its format. It has the last number.
+#[derive(Clone, Copy)]
+pub(super) struct Plain;
+
+impl TableId for Plain {
+    fn number(self) -> usize {
+        MAX_TABLES - 1
+    }
+
+    fn name(self) -> &'static str {
+        "metadata"
+    }
+
+    fn is_sealed(self) -> bool {
+        false
+    }
+}
+
+const FORCED_COMMITS_KEY: &[u8] = b"forced_commits";
+
+fn forced_commits(tables: &impl Read) -> Result<u64> {
+    let count = tables.get_expected(Plain, FORCED_COMMITS_KEY, |row| Ok(row.try_into().ok()))?;
+    Ok(count.flatten().map_or(0, u64::from_le_bytes))
 }
 
 fn definition(table: impl TableId) -> TableDefinition<'static, Bytes, Bytes> {
@@ -38,7 +70,11 @@ fn definition(table: impl TableId) -> TableDefinition<'static, Bytes, Bytes> {
 }
 
 /// An open database.
-pub(super) struct Engine(Guarded<Database>, Arc<DatabaseFile>);
+pub(super) struct Engine {
+    database: Guarded<Database>,
+    file: Arc<DatabaseFile>,
+    unforced: ArcSwap<Unforced>,
+}
 
 impl Engine {
     /// Opens the database in `file`, or makes one if that is empty.
@@ -53,21 +89,29 @@ impl Engine {
         }
         let file = DatabaseFile::new(file);
         let backend = Backend(file.clone());
-        guard(|| Ok(Self(Guarded::new(builder.create_with_backend(backend)?), file)))
+        let database = guard(|| Ok(Guarded::new(builder.create_with_backend(backend)?)))?;
+        Ok(Self { database, file, unforced: ArcSwap::default() })
     }
 
     /// The last commit.
     pub fn committed(&self) -> Result<CommittedTables> {
-        guard(|| Ok(CommittedTables::new(self.0.get()?.begin_read()?)))
+        let unforced = self.unforced.load_full();
+        let read = guard(|| Ok(self.database.get()?.begin_read()?))?;
+        let mut tables = CommittedTables::new(read, unforced);
+        // A forced commit between those two lines has those rows, and newer ones.
+        if tables.unforced.bytes() > 0 && forced_commits(&tables)? != tables.unforced.above {
+            tables.unforced = Arc::default();
+        }
+        Ok(tables)
     }
 
     /// For `commit.rs` alone.
-    pub fn begin<'a>(&'a self, watch: Watch<'a>) -> Result<Transaction<'a>> {
+    pub fn begin<'a>(&'a self, watch: Watch<'a>, bounds: Bounds) -> Result<Transaction<'a>> {
         guard(|| {
-            let mut transaction = self.0.get()?.begin_write()?;
+            let mut transaction = self.database.get()?.begin_write()?;
             // One forced commit without this would mean a scan of the whole file after a crash.
             transaction.set_quick_repair(true);
-            Ok(Transaction { inner: Guarded::new(transaction), file: &self.1, watch })
+            Ok(Transaction::new(self, transaction, watch, bounds))
         })
     }
 
@@ -78,17 +122,17 @@ impl Engine {
 
     /// The failure of the file after which redb takes no more transactions.
     pub fn failure(&self) -> Option<StorageError> {
-        self.1.failure().map(fault::of_file)
+        self.file.failure().map(fault::of_file)
     }
 
     pub fn track_writes(&self) -> Arc<WrittenPages> {
-        self.1.track_writes()
+        self.file.track_writes()
     }
 
     pub fn table_names(&self) -> Result<Vec<String>> {
         guard(|| {
             Ok(self
-                .0
+                .database
                 .get()?
                 .begin_read()?
                 .list_tables()?
@@ -102,11 +146,11 @@ impl Engine {
     pub fn compact(&mut self, pack: bool) -> Result<()> {
         let mode =
             if pack { redb::CompactionMode::Maximum } else { redb::CompactionMode::Balanced };
-        guard(|| Ok(self.0.get_mut()?.compact(mode).map(drop)?))
+        guard(|| Ok(self.database.get_mut()?.compact(mode).map(drop)?))
     }
 
-    /// Closes the database, which makes its last commit durable.
+    /// Closes the database. The rows in memory are lost.
     pub fn close(self) -> Result<()> {
-        guard(|| Ok(self.0.take()?.close()?))
+        guard(|| Ok(self.database.take()?.close()?))
     }
 }

@@ -1,28 +1,75 @@
-//! Changing rows inside a write transaction.
+//! Changing rows inside a transaction.
+//!
+//! Every row goes to memory first, and an unforced commit leaves it there. Rows move on to redb in
+//! key order: all of them for a forced commit, and a table's at a time once there are too many.
 
 use std::cell::OnceCell;
 use std::ops::Bound;
-use std::sync::atomic::Ordering;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use redb::{Durability, ReadableTable, WriteTransaction};
+use parking_lot::{Mutex, MutexGuard};
+use redb::{ReadableTable, WriteTransaction};
 
-use super::fault::{Fault, Guarded, callback, guard, ours};
-use super::file::DatabaseFile;
-use super::read::Read;
+use super::fault::{Fault, Guarded, guard, ours};
+use super::read::{Check, Read};
+use super::seal::seal;
+use super::unforced::{Row, Rows, Unforced};
 use super::watch::Watch;
-use super::{Bytes, MAX_TABLES, TableId, definition};
-use crate::error::Result;
+use super::{Bytes, Engine, FORCED_COMMITS_KEY, MAX_TABLES, Plain, TableId, definition};
+use crate::error::{Result, StorageError};
 
 /// Longer than any key, so that it closes a range.
 const PAST_ALL_KEYS: [u8; 128] = [0xff; 128];
+/// A row may rewrite a page of its own when it reaches the file.
+const PAGE_BYTES: usize = 4_096;
 
-pub(in crate::store) struct Transaction<'a> {
-    pub(super) inner: Guarded<WriteTransaction>,
-    pub(super) file: &'a DatabaseFile,
-    pub(super) watch: Watch<'a>,
+/// How many rows may stay in memory.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::store) struct Bounds {
+    pub memory_bytes: usize,
+    /// What the file may grow by when they are forced.
+    pub disk_bytes: u64,
+    /// Past either of those, a table's rows go to redb whenever they come to this much.
+    pub run_bytes: usize,
 }
 
-impl Transaction<'_> {
+pub(in crate::store) struct Transaction<'a> {
+    engine: &'a Engine,
+    inner: Guarded<WriteTransaction>,
+    watch: Watch<'a>,
+    bounds: Bounds,
+    /// Nobody waits for these locks: they only lend each table to one thread.
+    tables: [Mutex<Rows>; MAX_TABLES],
+    /// Of all rows in memory, until the first goes to redb.
+    bytes: AtomicUsize,
+    rows: AtomicUsize,
+    is_over_bounds: AtomicBool,
+    written_before: u64,
+}
+
+impl<'a> Transaction<'a> {
+    pub(super) fn new(
+        engine: &'a Engine,
+        inner: WriteTransaction,
+        watch: Watch<'a>,
+        bounds: Bounds,
+    ) -> Self {
+        let unforced = engine.unforced.load();
+        Self {
+            engine,
+            inner: Guarded::new(inner),
+            watch,
+            bounds,
+            tables: unforced.tables.clone().map(Mutex::new),
+            bytes: unforced.bytes().into(),
+            rows: unforced.rows().into(),
+            is_over_bounds: false.into(),
+            written_before: engine.file.written_bytes(),
+        }
+    }
+
     /// Access to the tables. Several may exist, on several threads, if no two use one table.
     pub fn tables(&self) -> Tables<'_> {
         Tables { open: Default::default(), transaction: self, rows: 0 }
@@ -30,31 +77,58 @@ impl Transaction<'_> {
 
     /// Fails unless a commit now would leave the reserve free.
     pub fn check_room(&self) -> Result<()> {
-        self.watch.check_room(self.file.written_bytes())
+        self.watch.check_room(self.engine.file.written_bytes())
     }
 
     /// While this is on, each page that is read brings its neighbours in the file with it.
     pub fn read_in_clusters(&self, on: bool) {
-        self.file.reads_clusters.store(on, Ordering::Relaxed);
+        self.engine.file.reads_clusters.store(on, Relaxed);
+    }
+
+    /// Whether it has more rows than may stay in memory, and so has to be forced.
+    pub fn is_over_bounds(&self) -> bool {
+        self.is_over_bounds.load(Relaxed)
+    }
+
+    /// How many rows have been in memory.
+    pub fn rows(&self) -> usize {
+        self.rows.load(Relaxed)
     }
 
     fn check_row(&self, rows: &mut u64) -> Result<()> {
         *rows += 1;
-        self.watch.check_row(*rows, self.file.written_bytes())
+        self.watch.check_row(*rows, self.engine.file.written_bytes())
     }
 
-    /// A forced commit returns once it, and every commit before it, is on stable storage.
-    /// `has_spilled` only saves time: see `file.rs`.
-    pub fn commit(self, forced: bool, has_spilled: bool) -> Result<()> {
-        let durability = if forced { Durability::Immediate } else { Durability::None };
-        self.file.expects_repeats.store(has_spilled, Ordering::Relaxed);
-        let committed = guard(|| {
-            let mut transaction = self.inner.take()?;
-            transaction.set_durability(durability)?;
-            Ok(transaction.commit()?)
-        });
-        self.file.expects_repeats.store(false, Ordering::Relaxed);
-        committed
+    /// Shows the rows to readers. The file stays as it is.
+    pub fn commit_in_memory(self) -> Result<()> {
+        if self.is_over_bounds() {
+            return Err(StorageError::Bug("an unforced commit has rows in redb".into()));
+        }
+        let above = super::forced_commits(&self.tables())?;
+        guard(|| Ok(self.inner.take()?.abort()?))?;
+        let tables = self.tables.map(Mutex::into_inner);
+        self.engine.unforced.store(Arc::new(Unforced { above, tables }));
+        Ok(())
+    }
+
+    /// Returns once it, and every commit before it, is on stable storage. Call it once
+    /// [`Tables::flush`] has had every table.
+    pub fn commit_to_disk(self) -> Result<()> {
+        let mut tables = self.tables();
+        let count = super::forced_commits(&tables)?.wrapping_add(1);
+        tables.insert(Plain, FORCED_COMMITS_KEY, &count.to_le_bytes())?;
+        tables.flush(Plain)?;
+        drop(tables);
+        if self.tables.iter().any(|rows| rows.lock().len() > 0) {
+            return Err(StorageError::Bug("a forced commit has rows in memory".into()));
+        }
+        let file = &self.engine.file;
+        // That only saves time: see `file.rs`.
+        file.expects_repeats.store(file.written_bytes() > self.written_before, Relaxed);
+        let committed = guard(|| Ok(self.inner.take()?.commit()?));
+        file.expects_repeats.store(false, Relaxed);
+        committed.map(|()| self.engine.unforced.store(Arc::default()))
     }
 
     pub fn abort(self) -> Result<()> {
@@ -62,121 +136,138 @@ impl Transaction<'_> {
     }
 }
 
+type Open<'t> = (MutexGuard<'t, Rows>, Guarded<redb::Table<'t, Bytes, Bytes>>);
+
 pub(in crate::store) struct Tables<'t> {
-    open: [OnceCell<Guarded<redb::Table<'t, Bytes, Bytes>>>; MAX_TABLES],
+    open: [OnceCell<Open<'t>>; MAX_TABLES],
     transaction: &'t Transaction<'t>,
     /// How many have been changed.
     rows: u64,
 }
 
 impl<'t> Tables<'t> {
-    fn change<T>(
-        &mut self,
-        table: impl TableId,
-        change: impl FnOnce(&mut redb::Table<'t, Bytes, Bytes>) -> Result<T, Fault>,
-    ) -> Result<T> {
-        self.transaction.watch.turns.inspect(|turns| turns.pause());
-        self.transaction.check_row(&mut self.rows)?;
-        guard(|| {
-            self.table(table)?;
-            change(
-                self.open[table.number()]
-                    .get_mut()
-                    .ok_or(redb::Error::DatabaseClosed)?
-                    .get_mut()?,
-            )
-        })
+    fn open(&self, table: impl TableId) -> Result<&Open<'t>, Fault> {
+        let (cell, transaction) = (&self.open[table.number()], self.transaction);
+        if let Some(open) = cell.get() {
+            return Ok(open);
+        }
+        // redb refuses a table that is open already, so the lock is free.
+        let stored = Guarded::new(transaction.inner.get()?.open_table(definition(table))?);
+        Ok(cell.get_or_init(|| (transaction.tables[table.number()].lock(), stored)))
     }
 
-    /// Makes the table if it is missing.
+    fn open_mut(&mut self, table: impl TableId) -> Result<&mut Open<'t>> {
+        if self.open[table.number()].get().is_none() {
+            guard(|| self.open(table).map(drop))?;
+        }
+        self.open[table.number()].get_mut().ok_or_else(|| StorageError::Bug("no table".into()))
+    }
+
+    /// Makes the table if it is missing. Only the file can keep that.
     pub fn create(&mut self, table: impl TableId) -> Result<()> {
-        self.change(table, |_| Ok(()))
+        self.transaction.is_over_bounds.store(true, Relaxed);
+        self.open_mut(table).map(drop)
     }
 
-    /// Writes a row, or removes it if `value` is `None`. `previous` sees the value that it had.
-    pub fn swap<T>(
-        &mut self,
-        table: impl TableId,
-        key: &[u8],
-        value: Option<&[u8]>,
-        previous: impl FnOnce(Option<&[u8]>) -> T,
-    ) -> Result<T> {
-        self.change(table, |table| {
-            let old = match value {
-                Some(value) => table.insert(key, value)?,
-                None => table.remove(key)?,
-            };
-            let old = old.as_ref().map(|old| old.value());
-            Ok(callback(|| previous(old)))
-        })
+    /// Writes a row, or removes it.
+    pub fn put(&mut self, table: impl TableId, key: &[u8], row: Row<'_>) -> Result<()> {
+        let transaction = self.transaction;
+        transaction.watch.turns.inspect(|turns| turns.pause());
+        transaction.check_row(&mut self.rows)?;
+        let (rows, bounds) = (&mut self.open_mut(table)?.0, transaction.bounds);
+        let (had_bytes, had_rows) = (rows.bytes, rows.len());
+        rows.put(key, row);
+        if transaction.is_over_bounds() {
+            return if rows.bytes >= bounds.run_bytes { self.flush(table) } else { Ok(()) };
+        }
+        let add = |sum: &AtomicUsize, more| sum.fetch_add(more, Relaxed).wrapping_add(more);
+        let bytes = add(&transaction.bytes, rows.bytes.wrapping_sub(had_bytes));
+        let pages = add(&transaction.rows, rows.len() - had_rows) * PAGE_BYTES;
+        if bytes > bounds.memory_bytes || (bytes + pages) as u64 > bounds.disk_bytes {
+            transaction.is_over_bounds.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     pub fn insert(&mut self, table: impl TableId, key: &[u8], value: &[u8]) -> Result<()> {
-        self.swap(table, key, Some(value), |_| ())
+        self.put(table, key, Some(value))
     }
 
     pub fn remove(&mut self, table: impl TableId, key: &[u8]) -> Result<()> {
-        self.swap(table, key, None, |_| ())
-    }
-
-    /// Writes rows that come in key order. Runs of neighbours go in several times faster than
-    /// one by one, and fill their pages.
-    pub fn insert_sorted<K: AsRef<[u8]>, V: AsRef<[u8]>>(
-        &mut self,
-        table: impl TableId,
-        rows: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<()> {
-        let (mut rows, transaction, mut count) = (rows.into_iter(), self.transaction, 0);
-        let mut rows = std::iter::from_fn(|| callback(|| rows.next())).peekable();
-        if rows.peek().is_none() {
-            return Ok(());
-        }
-        self.change(table, |table| {
-            while let Some((key, value)) = rows.next() {
-                ours(transaction.check_row(&mut count))?;
-                // A row that was there already is no sign of a gap after it.
-                if table.insert(key.as_ref(), value.as_ref())?.is_some() || rows.peek().is_none() {
-                    continue;
-                }
-                let mut cursor = table.lower_bound_mut(Bound::Excluded(key.as_ref()))?;
-                let fence = cursor.peek_next()?.map(|(next, _)| next.value().to_vec());
-                let fence = fence.as_deref().unwrap_or(&PAST_ALL_KEYS);
-                while let Some((key, value)) = rows.next_if(|(key, _)| key.as_ref() < fence) {
-                    ours(transaction.check_row(&mut count))?;
-                    cursor.insert_before(key.as_ref(), value.as_ref())?;
-                }
-                cursor.close()?;
-            }
-            Ok(())
-        })
+        self.put(table, key, None)
     }
 
     /// Removes the rows from the first whose key begins with `first` to the last whose key
     /// begins with `last`.
     pub fn remove_span(&mut self, table: impl TableId, first: &[u8], last: &[u8]) -> Result<()> {
-        let end = [last, &PAST_ALL_KEYS].concat();
-        self.change(table, |table| Ok(table.retain_in(first..&end[..], |_, _| false)?))
+        self.remove_where(table, (first, last), |_| true)
     }
 
-    /// Reads the whole table, and removes the rows whose keys `unwanted` picks.
+    /// Removes those of a span whose keys `unwanted` picks.
     pub fn remove_where(
         &mut self,
         table: impl TableId,
+        (first, last): (&[u8], &[u8]),
         unwanted: impl Fn(&[u8]) -> bool,
     ) -> Result<()> {
-        self.change(table, |table| Ok(table.retain(|key, _| !callback(|| unwanted(key)))?))
+        const KEYS_AT_ONCE: usize = 1_024;
+        let (mut from, end) = (first.to_vec(), [last, &PAST_ALL_KEYS].concat());
+        loop {
+            let mut keys = vec![];
+            self.scan_with(Check::Nothing, table, (&[], &from), |key, _| {
+                keys.extend((*key < *end && unwanted(key)).then(|| key.to_vec()));
+                Ok(if *key < *end && keys.len() < KEYS_AT_ONCE { Continue(()) } else { Break(()) })
+            })?;
+            keys.iter().try_for_each(|key| self.remove(table, key))?;
+            let Some(last) = keys.get(KEYS_AT_ONCE - 1) else { return Ok(()) };
+            from = [last, &[0][..]].concat();
+        }
+    }
+
+    /// Moves a table's rows from memory to redb.
+    pub fn flush(&mut self, table: impl TableId) -> Result<()> {
+        /// After a row with no neighbours, so many are written before any are looked for again.
+        const SCATTERED_ROWS: u64 = 16;
+        let transaction = self.transaction;
+        transaction.is_over_bounds.store(true, Relaxed);
+        let (rows, stored) = self.open_mut(table)?;
+        let (rows, mut sealed) = (std::mem::take(&mut **rows), vec![]);
+        let (mut rows, mut count, mut scattered_until) = (rows.from(&[]).peekable(), 0, 0);
+        while let Some((key, row)) = rows.next() {
+            transaction.watch.turns.inspect(|turns| turns.pause());
+            transaction.check_row(&mut count)?;
+            guard(|| {
+                let stored = stored.get_mut()?;
+                let Some(row) = row else { return Ok(stored.remove(key).map(drop)?) };
+                seal(table, key, row, &mut sealed);
+                // A row that was there already is no sign of a gap after it.
+                if stored.insert(key, &sealed[..])?.is_some() || count < scattered_until {
+                    return Ok(());
+                }
+                // New neighbours go in several times faster through a cursor, and fill their pages.
+                let (mut cursor, first) = (stored.lower_bound_mut(Bound::Excluded(key))?, count);
+                let fence = cursor.peek_next()?.map(|(next, _)| next.value().to_vec());
+                let fence = fence.as_deref().unwrap_or(&PAST_ALL_KEYS);
+                while let Some((key, row)) = rows.next_if(|(key, _)| *key < fence) {
+                    ours(transaction.check_row(&mut count))?;
+                    let Some(row) = row else { continue };
+                    seal(table, key, row, &mut sealed);
+                    cursor.insert_before(key, &sealed[..])?;
+                }
+                scattered_until = if count == first { count + SCATTERED_ROWS } else { 0 };
+                Ok(cursor.close()?)
+            })?;
+        }
+        Ok(())
     }
 }
 
 impl Read for Tables<'_> {
-    fn table(&self, table: impl TableId) -> Result<&impl ReadableTable<Bytes, Bytes>, Fault> {
-        let cell = &self.open[table.number()];
-        match cell.get() {
-            Some(open) => open.get(),
-            None => {
-                let open = self.transaction.inner.get()?.open_table(definition(table))?;
-                cell.get_or_init(|| Guarded::new(open)).get()
-            }
-        }
+    fn table(
+        &self,
+        table: impl TableId,
+    ) -> Result<(&Rows, &impl ReadableTable<Bytes, Bytes>), Fault> {
+        let (rows, stored) = self.open(table)?;
+        Ok((rows, stored.get()?))
     }
 }

@@ -4,14 +4,15 @@ use std::ops::ControlFlow;
 
 use super::Table;
 use super::history::History;
-use super::rows::{HeaderRow, damaged};
-use super::value::{PART_BYTES, ValueKey, ValueRow};
+use super::kept::Kept;
+use super::rows::HeaderRow;
+use super::value::{ValueKey, parts};
 use super::view::View;
 use crate::error::{Result, ensure_sound};
-use crate::protocol::{ChainId, Hash, Work};
-use crate::store::engine::Read;
+use crate::protocol::{ChainId, Hash, RecordKey, Work};
+use crate::store::engine::{Check, Read, damaged};
 use crate::store::key::BlockKey;
-use crate::tree::{Position, Rows};
+use crate::tree::{self, Half, Position, Rows};
 
 impl HeaderRow {
     /// Checks the row of `block`. `parent_work` is given if its parent is known.
@@ -42,10 +43,9 @@ impl HeaderRow {
 }
 
 impl View {
-    /// Checks the stored tip against the canonical chain, and the state's root and size against both.
+    /// Checks the stored tip against the canonical chain, and the state's root against both.
     pub fn check_tip(&self) -> Result<()> {
-        let (tip, records, root) =
-            (self.metadata.tip, self.metadata.records, self.metadata.state_root);
+        let (tip, root) = (self.metadata.tip, self.metadata.state_root);
         ensure_sound!(
             self.canonical_at(tip.height)? == tip,
             "the stored tip, {tip}, is not the canonical block at its height"
@@ -55,13 +55,7 @@ impl View {
             rows == height + 1,
             "the canonical mapping has {rows} rows for a tip at height {height}"
         );
-        for table in [Table::Records, Table::RecordLengths] {
-            let (rows, name) = (self.rows(table)?, table.name());
-            ensure_sound!(
-                rows == records,
-                "the record count is {records}, but {name} has {rows} rows"
-            );
-        }
+
         ensure_sound!(
             root == self.header(&tip)?.header.state_root,
             "the stored state root, {root}, is not the one in the tip's header"
@@ -76,7 +70,7 @@ impl View {
 }
 
 /// How many rows each table should have, going by what has been checked. If every row looked for
-/// is there and the counts agree, there are no others.
+/// is there and the counts agree, there are no others. Two halves count as the left one.
 #[derive(Default)]
 pub struct RowCounts([u64; Table::ALL.len()]);
 
@@ -92,17 +86,29 @@ impl RowCounts {
         }
     }
 
-    /// Counts the parts that a value of this length needs.
-    pub fn add_value(&mut self, length: u32) {
-        if length as usize > PART_BYTES {
-            self.add(Table::ValueParts, length.div_ceil(PART_BYTES as u32).into());
-        }
-    }
-
-    pub fn add_state(&mut self, tree_rows: u64, records: u64) {
-        self.add(Table::MerkleNodes, tree_rows);
-        self.add(Table::Records, records);
-        self.add(Table::RecordLengths, records);
+    /// Proves every leaf against the root, and hashes each long value to match its leaf.
+    /// `progress` is given how many records are done.
+    pub fn check_state(
+        &mut self,
+        view: &View,
+        mut progress: impl FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
+        let (metadata, mut records) = (&view.metadata, 0);
+        view.check_tip()?;
+        let rows = tree::walk(view, &metadata.state_root, &RecordKey::ZERO, &mut |leaf| {
+            progress(records)?;
+            ValueKey::record(&leaf.key).check(&view.tables, &leaf.value)?;
+            self.add(Table::records(Half::Left), parts(&leaf.value).end.into());
+            records += 1;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        self.add(Table::tree(Half::Left), rows);
+        let count = metadata.records;
+        ensure_sound!(
+            records == count,
+            "the record count is {count}, but the state has {records} records"
+        );
+        Ok(())
     }
 
     /// Checks that an executed block's limits and history rows are all there.
@@ -113,20 +119,17 @@ impl RowCounts {
         history: &History,
     ) -> Result<()> {
         self.add(Table::BlockLimits, view.executed_limits(block).map(|_| 1)?);
-        for (table, keys) in history.keys() {
-            self.add(table, keys.len() as u64);
-            for key in keys {
-                view.tables
-                    .get(table, key, |_| Ok(()))?
-                    .ok_or_else(|| damaged(table, key, "is missing"))?;
-            }
+        for (table, key) in history.keys() {
+            view.tables
+                .get_expected(table, key, |_| Ok(()))?
+                .ok_or_else(|| damaged(table, key, "is missing"))?;
         }
         Ok(())
     }
 
     /// Checks that a block's undo data is well formed and whole.
     pub fn check_undo(&mut self, view: &View, block: &BlockKey) -> Result<()> {
-        self.check_changes(view, Table::BlockChanges, block)
+        self.check_changes(view, Kept::Undo, block)
     }
 
     /// The same for redo data, which only a valid side block may have.
@@ -137,24 +140,37 @@ impl RowCounts {
         is_valid_aside: bool,
     ) -> Result<()> {
         self.add(Table::RedoBlocks, is_valid_aside.into());
-        self.check_changes(view, Table::BlockRedo, block)
+        self.check_changes(view, Kept::Redo, block)
     }
 
-    fn check_changes(&mut self, view: &View, table: Table, block: &BlockKey) -> Result<()> {
-        view.tables.scan(table, &block.to_bytes(), &[], |key, row| {
-            let at = ValueKey { table, key };
-            let digest = at.digest(&view.tables, ValueRow::decode(at, row)?)?;
-            self.add(table, 1);
-            self.add_value(digest.map_or(0, |digest| digest.length));
+    fn check_changes(&mut self, view: &View, kept: Kept, block: &BlockKey) -> Result<()> {
+        let table = kept.table(Half::Left);
+        let rows = kept.entries(view, (block, Check::All), |key, digest| {
+            if let Some(digest) = digest {
+                kept.value_key(block, &key).check(&view.tables, &digest)?;
+                self.add(table, parts(&digest).end.into());
+            }
             Ok(ControlFlow::Continue(()))
-        })
+        })?;
+        self.add(table, rows);
+        Ok(())
     }
 
     /// Call it once everything is counted.
     pub fn compare(&self, view: &View) -> Result<()> {
-        let uncounted = [Table::Metadata, Table::OperatorMarks];
+        // Two blocks can share a history row, so those cannot be counted. One too many does no harm.
+        let uncounted = [&[Table::Metadata, Table::OperatorMarks], &History::TABLES[..]].concat();
+        uncounted.iter().try_for_each(|table| view.tables.check(*table))?;
+        let halves =
+            [Table::tree, Table::records, Table::undo, Table::redo].map(|of| Half::BOTH.map(of));
         for table in Table::ALL.into_iter().filter(|table| !uncounted.contains(table)) {
-            let (name, found, expected) = (table.name(), view.rows(table)?, self.0[table as usize]);
+            let (name, mut found, expected) =
+                (table.name(), view.rows(table)?, self.0[table as usize]);
+            match halves.iter().find(|both| both.contains(&table)) {
+                Some([left, right]) if table == *left => found += view.rows(*right)?,
+                Some(_) => continue,
+                None => {}
+            }
             ensure_sound!(found == expected, "{name} has {found} rows, and should have {expected}");
         }
         Ok(())

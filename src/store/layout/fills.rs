@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use super::Table;
+use super::history::History;
 use super::rows::{Fills, Status};
 use super::step::Fill;
 use super::view::View;
@@ -14,6 +16,17 @@ use crate::store::lineage::Lineage;
 const BLOCKS_PER_COMMIT: usize = 1_000;
 
 impl Fills {
+    /// These fills from the start, and that of a `missing` table. Fails if it has none.
+    pub(super) fn with(self, missing: Table) -> Result<Self> {
+        let fills = Self { next: BlockKey::default(), ..self };
+        match missing {
+            Table::SideBlocks => Ok(Self { side_blocks: true, ..fills }),
+            Table::BlockLimits => Ok(Self { limits: true, ..fills }),
+            _ if History::TABLES.contains(&missing) => Ok(Self { history: true, ..fills }),
+            _ => Err(StorageError::Damaged(format!("chain.redb has no table {}", missing.name()))),
+        }
+    }
+
     /// For the operator.
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
         let tables = [

@@ -1,16 +1,19 @@
 //! Making the tables of a new database, and telling whether one that exists can be used.
 
 use super::Table;
-use super::rows::{CHAIN_ID_KEY, FORMAT_KEY, Fills, Metadata, damaged};
+use super::rows::{Fills, Metadata};
 use super::step::Action;
-use crate::error::{Result, StorageError};
+use crate::error::Result;
 use crate::protocol::{ChainId, Hash};
 use crate::store::blocks::{Cursor, SEGMENT_HEADER_BYTES};
-use crate::store::engine::{Engine, Read, Tables};
+use crate::store::engine::{Engine, Plain, Read, Tables, damaged};
 use crate::store::key::BlockKey;
 
 /// The storage format that this release reads and writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+
+const FORMAT_KEY: &[u8] = b"format";
+const CHAIN_ID_KEY: &[u8] = b"chain_id";
 
 /// Where a database stands before its genesis block is executed.
 pub fn first_metadata(genesis: BlockKey) -> Metadata {
@@ -29,26 +32,29 @@ pub fn first_metadata(genesis: BlockKey) -> Metadata {
 
 pub(super) fn create_tables(tables: &mut Tables<'_>, chain_id: &ChainId) -> Result<()> {
     Table::ALL.into_iter().try_for_each(|table| tables.create(table))?;
-    tables.insert(Table::Metadata, FORMAT_KEY, &FORMAT.to_le_bytes())?;
-    tables.insert(Table::Metadata, CHAIN_ID_KEY, &chain_id.0)
+    tables.insert(Plain, FORMAT_KEY, &FORMAT.to_le_bytes())?;
+    tables.insert(Plain, CHAIN_ID_KEY, &chain_id.0)
 }
 
-/// Why this release cannot use the database for this chain, if it cannot.
-pub(in crate::store) fn identify(engine: &Engine, chain_id: &ChainId) -> Result<Option<String>> {
+/// The database's format, or else why this release cannot use it for this chain.
+pub(in crate::store) fn identify(
+    engine: &Engine,
+    chain_id: &ChainId,
+) -> Result<Result<u32, String>> {
     fn plain<const N: usize>(rows: &impl Read, key: &[u8]) -> Result<[u8; N]> {
-        let row = rows.get(Table::Metadata, key, |row| Ok(row.try_into().ok()))?;
-        row.flatten().ok_or_else(|| damaged(Table::Metadata, key, "is missing"))
+        let row = rows.get_expected(Plain, key, |row| Ok(row.try_into().ok()))?;
+        row.flatten().ok_or_else(|| damaged(Plain, key, "is missing"))
     }
     let tables = engine.committed()?;
     let format = u32::from_le_bytes(plain(&tables, FORMAT_KEY)?);
-    if format != FORMAT {
-        return Ok(Some(format!(
-            "has storage format {format}, and this release reads format {FORMAT}. Run the release that \
+    if !(1..=FORMAT).contains(&format) {
+        return Ok(Err(format!(
+            "has storage format {format}, and this release reads none above {FORMAT}. Run the release that \
              wrote it, or `ting reindex`"
         )));
     }
     let stored = ChainId(plain(&tables, CHAIN_ID_KEY)?);
-    Ok((stored != *chain_id).then(|| {
+    Ok((stored == *chain_id).then_some(format).ok_or_else(|| {
         format!(
             "belongs to chain {stored}, but genesis.json describes chain {chain_id}. Put back the files \
              that belong together, or run `ting reindex`"
@@ -61,20 +67,7 @@ pub(in crate::store) fn restoration(engine: &Engine, mut fills: Fills) -> Result
     let present = engine.table_names()?;
     let is_missing = |table: &Table| present.iter().all(|name| name != table.name());
     for table in Table::ALL.into_iter().filter(is_missing) {
-        match table {
-            Table::SideBlocks => fills.side_blocks = true,
-            Table::BlockLimits => fills.limits = true,
-            Table::TransactionOccurrences | Table::ProgramEvents | Table::ProgramEventTopics => {
-                fills.history = true
-            }
-            _ => {
-                return Err(StorageError::Damaged(format!(
-                    "chain.redb has no table {}",
-                    table.name()
-                )));
-            }
-        }
+        fills = fills.with(table)?;
     }
-    let fills = Fills { next: BlockKey::default(), ..fills };
     Ok(Table::ALL.iter().any(is_missing).then_some(Action::RestoreTables(fills)))
 }

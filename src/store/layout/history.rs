@@ -1,23 +1,30 @@
-//! The rows that say where transactions and events are. All that they say is in their keys.
+//! The rows that say which blocks have a transaction or an event. The block itself has the rest.
 //!
 //! ```text
-//! transaction_occurrences   TxId ‖ place
-//! program_events            ContractId ‖ place ‖ index u32
-//! program_event_topics      ContractId ‖ topic ‖ place ‖ index u32
-//! place                     height u64 ‖ BlockId ‖ position u32, big-endian
+//! key   8 bytes of the subject ‖ height, 6 bytes, big-endian ‖ the last 2 bytes of the BlockId
 //! ```
+//!
+//! Keys are short, so a row may also stand for another subject or another block of that height.
+//! That costs a reader a look at the block, and hides nothing.
 
-use std::ops::ControlFlow;
+use std::ops::ControlFlow::{Break, Continue};
 
 use borsh::{BorshDeserialize, BorshSerialize};
 
 use super::Table;
-use super::rows::{concat, damaged};
+use super::rows::concat;
 use super::view::View;
 use crate::error::Result;
 use crate::protocol::{CheckedBlock, ContractId, Hash, TxId};
-use crate::store::engine::{Flow, Read, Tables};
+use crate::store::engine::{Flow, Read, Tables, damaged};
 use crate::store::key::BlockKey;
+
+const SUBJECT_BYTES: usize = 8;
+const BLOCK_BYTES: usize = 8;
+/// No chain gets this long.
+const MAX_HEIGHT: u64 = (1 << 48) - 1;
+
+type Key = [u8; SUBJECT_BYTES + BLOCK_BYTES];
 
 /// An event's place in the chain, or with `index` 0 a transaction's.
 #[derive(
@@ -31,19 +38,6 @@ pub struct Place {
     pub index: u32,
 }
 
-impl Place {
-    fn to_bytes(self) -> [u8; 48] {
-        concat(&[&self.block.to_bytes(), &self.position.to_be_bytes(), &self.index.to_be_bytes()])
-    }
-
-    fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (block, rest) = BlockKey::split(bytes)?;
-        let (position, rest) = rest.split_first_chunk()?;
-        let index = if rest.is_empty() { 0 } else { u32::from_be_bytes(rest.try_into().ok()?) };
-        Some(Self { block, position: u32::from_be_bytes(*position), index })
-    }
-}
-
 /// What to look for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
@@ -51,141 +45,172 @@ pub enum Subject {
     Events(ContractId, Option<Hash>),
 }
 
-/// The history rows of some blocks.
-#[derive(Default)]
-pub struct History {
-    occurrences: Vec<[u8; 76]>,
-    events: Vec<[u8; 80]>,
-    topics: Vec<[u8; 112]>,
+fn block_bytes(block: &BlockKey) -> [u8; BLOCK_BYTES] {
+    concat(&[&block.height.min(MAX_HEIGHT).to_be_bytes()[2..], &block.id.0[30..]])
 }
 
-impl History {
-    /// Each table, and where in its keys the block is.
-    const TABLES: [(Table, usize); 3] = [
-        (Table::TransactionOccurrences, 32),
-        (Table::ProgramEvents, 32),
-        (Table::ProgramEventTopics, 64),
-    ];
+impl Subject {
+    /// Its table's place in [`History::TABLES`].
+    fn number(&self) -> usize {
+        match self {
+            Self::Transaction(_) => 0,
+            Self::Events(_, None) => 1,
+            Self::Events(_, Some(_)) => 2,
+        }
+    }
 
-    pub fn add(&mut self, block: &CheckedBlock) {
-        let key = BlockKey::of(&block.header, block.id());
-        for ((id, receipt), position) in
-            block.transaction_ids().iter().zip(&block.receipts).zip(0..)
-        {
-            let place = |index| Place { block: key, position, index }.to_bytes();
-            self.occurrences.push(concat(&[&id.0, &place(0)[..44]]));
-            for (event, index) in receipt.events.iter().zip(0..) {
-                self.events.push(concat(&[&event.program.0, &place(index)]));
-                if let Some(topic) = event.topic() {
-                    self.topics.push(concat(&[&event.program.0, &topic.0, &place(index)]));
-                }
+    pub(super) fn key(&self, block: &BlockKey) -> Key {
+        let hash = match self {
+            Self::Transaction(id) => id.0,
+            Self::Events(program, None) => program.0,
+            // A topic is any bytes that a program likes.
+            Self::Events(program, Some(topic)) => {
+                blake3::hash(&concat::<64>(&[&program.0, &topic.0])).into()
             }
+        };
+        concat(&[&hash[..SUBJECT_BYTES], &block_bytes(block)])
+    }
+
+    /// Its places in a block, in order.
+    pub fn places<'a>(&'a self, body: &'a CheckedBlock) -> impl Iterator<Item = Place> + 'a {
+        let block = BlockKey::of(&body.header, body.id());
+        body.transaction_ids().iter().zip(&body.receipts).zip(0..).flat_map(move |((id, receipt), position)| {
+            let events = receipt.events.iter().zip(0..).filter(move |(event, _)| {
+                matches!(*self, Self::Events(program, topic) if program == event.program && (topic.is_none() || topic == event.topic()))
+            });
+            let own = (*self == Self::Transaction(*id)).then_some(0);
+            own.into_iter().chain(events.map(|(_, index)| index)).map(move |index| Place { block, position, index })
+        })
+    }
+}
+
+/// A row's value: a transaction's first position in its block, without the zeros at its end.
+pub(super) fn write_row(
+    tables: &mut Tables<'_>,
+    table: Table,
+    key: &Key,
+    position: u32,
+) -> Result<()> {
+    tables.insert(table, key, &position.to_le_bytes()[..4 - position.leading_zeros() as usize / 8])
+}
+
+/// The history rows of some blocks.
+#[derive(Default)]
+pub struct History([Vec<(Key, u32)>; 3]);
+
+impl History {
+    pub(super) const TABLES: [Table; 3] =
+        [Table::TransactionOccurrences, Table::ProgramEvents, Table::ProgramEventTopics];
+
+    pub fn add(&mut self, body: &CheckedBlock) {
+        let (block, mut rows) = (BlockKey::of(&body.header, body.id()), <[Vec<_>; 3]>::default());
+        let mut add = |subject: Subject, position| {
+            rows[subject.number()].push((subject.key(&block), position))
+        };
+        for (id, position) in body.transaction_ids().iter().zip(0..) {
+            add(Subject::Transaction(*id), position);
+        }
+        for event in body.receipts.iter().flat_map(|receipt| &receipt.events) {
+            add(Subject::Events(event.program, None), 0);
+            event.topic().inspect(|topic| add(Subject::Events(event.program, Some(*topic)), 0));
+        }
+        for (all, mut rows) in self.0.iter_mut().zip(rows) {
+            rows.sort_unstable();
+            rows.dedup_by_key(|(key, _)| *key);
+            all.extend(rows);
         }
     }
 
     /// The rows that fall anywhere in their tables, each perhaps on a page of its own.
     pub fn scattered_rows(&self) -> usize {
-        self.occurrences.len() + self.topics.len()
+        self.0[0].len() + self.0[2].len()
     }
 
+    /// Now, and while the rows are sorted.
     pub fn memory_bytes(&self) -> usize {
-        size_of_val(&self.occurrences[..])
-            + size_of_val(&self.events[..])
-            + size_of_val(&self.topics[..])
+        self.0.iter().map(|rows| 2 * size_of_val(&rows[..])).sum()
     }
 
-    /// One table's keys, in order.
-    fn sorted(&self, table: Table) -> Vec<&[u8]> {
-        let mut keys: Vec<_> = match table {
-            Table::TransactionOccurrences => self.occurrences.iter().map(|key| &key[..]).collect(),
-            Table::ProgramEvents => self.events.iter().map(|key| &key[..]).collect(),
-            _ => self.topics.iter().map(|key| &key[..]).collect(),
-        };
-        keys.sort_unstable();
-        keys
+    pub(super) fn keys(&self) -> impl Iterator<Item = (Table, &Key)> {
+        Self::TABLES
+            .into_iter()
+            .zip(&self.0)
+            .flat_map(|(table, rows)| rows.iter().map(move |(key, _)| (table, key)))
     }
 
-    /// Each table's keys, in order.
-    pub(super) fn keys(&self) -> impl Iterator<Item = (Table, Vec<&[u8]>)> {
-        Self::TABLES.into_iter().map(|(table, _)| (table, self.sorted(table)))
-    }
-
-    pub(super) fn write(&self, tables: &mut Tables<'_>) -> Result<()> {
-        Self::TABLES.into_iter().try_for_each(|(table, _)| self.write_table(tables, table))
-    }
-
-    pub(super) fn write_table(&self, tables: &mut Tables<'_>, table: Table) -> Result<()> {
-        const RUN_ROWS: usize = 8;
-        // Only the rows of one subject are neighbours, and a short run of them is not worth a cursor.
-        let subject_bytes = if table == Table::ProgramEventTopics { 64 } else { 32 };
-        let keys = self.sorted(table);
-        keys.chunk_by(|a, b| a[..subject_bytes] == b[..subject_bytes]).try_for_each(|run| match run
-            .len()
+    /// Writes the rows of the `wanted` tables.
+    pub(super) fn write(&self, tables: &mut Tables<'_>, wanted: &[Table]) -> Result<()> {
+        for (table, rows) in
+            Self::TABLES.into_iter().zip(&self.0).filter(|(table, _)| wanted.contains(table))
         {
-            ..RUN_ROWS => run.iter().try_for_each(|key| tables.insert(table, key, &[])),
-            _ => tables.insert_sorted(table, run.iter().map(|key| (key, []))),
-        })
+            let mut rows = rows.clone();
+            rows.sort_unstable_by_key(|(key, _)| u128::from_be_bytes(*key));
+            rows.iter().try_for_each(|(key, position)| write_row(tables, table, key, *position))?;
+        }
+        Ok(())
+    }
+
+    /// Whether another executed block's keys end as this one's do. Its rows then have to stay.
+    pub(super) fn shares_rows(tables: &Tables<'_>, block: &BlockKey) -> Result<bool> {
+        let mut shares = false;
+        tables.scan(Table::BlockLimits, &block.height.to_be_bytes(), &[], |key, _| {
+            let is_alike =
+                |(other, _)| other != *block && block_bytes(&other) == block_bytes(block);
+            shares |= BlockKey::split(key).is_some_and(is_alike);
+            Ok(Continue(()))
+        })?;
+        Ok(shares)
     }
 
     pub(super) fn remove(&self, tables: &mut Tables<'_>) -> Result<()> {
-        self.keys().try_for_each(|(table, keys)| {
-            keys.into_iter().try_for_each(|key| tables.remove(table, key))
-        })
+        self.keys().try_for_each(|(table, key)| tables.remove(table, key))
     }
 
     /// Removes a block's rows without its body, which takes a scan of all three tables.
     pub(super) fn remove_unknown(tables: &mut Tables<'_>, block: &BlockKey) -> Result<()> {
-        let block = block.to_bytes();
-        Self::TABLES.into_iter().try_for_each(|(table, at)| {
-            tables.remove_where(table, |key| {
-                key.get(at..).is_some_and(|rest| rest.starts_with(&block))
-            })
-        })
+        let is_its = |key: &[u8]| key.ends_with(&block_bytes(block));
+        Self::TABLES
+            .into_iter()
+            .try_for_each(|table| tables.remove_where(table, (&[], &[]), is_its))
     }
 }
 
 impl View {
-    /// Visits the confirmed places of `subject`, in order, from `from` up to the height `to`. It
-    /// jumps over the rows of other branches. After `most_jumps` it returns where to go on from.
-    pub fn places(
+    /// Visits, in order, the confirmed blocks at the heights `from` to `to` that may have `subject`,
+    /// with the position that a transaction first has there. It jumps over the rows of other
+    /// branches. After `most_jumps` it returns the block to go on from.
+    pub fn blocks_with(
         &self,
         subject: &Subject,
-        (mut from, to): (Place, u64),
+        (mut from, to): (u64, u64),
         most_jumps: u64,
-        mut visit: impl FnMut(Place) -> Flow,
-    ) -> Result<Option<Place>> {
-        let (table, prefix, place_bytes) = match subject {
-            Subject::Transaction(id) => (Table::TransactionOccurrences, id.0.to_vec(), 44),
-            Subject::Events(program, None) => (Table::ProgramEvents, program.0.to_vec(), 48),
-            Subject::Events(program, Some(topic)) => {
-                (Table::ProgramEventTopics, [program.0, topic.0].concat(), 48)
-            }
-        };
-        let to = to.min(self.unmarked_tip()?.height);
+        mut visit: impl FnMut(BlockKey, u32) -> Flow,
+    ) -> Result<Option<BlockKey>> {
+        let (table, to) = (History::TABLES[subject.number()], to.min(self.unmarked_tip()?.height));
         for _ in 0..most_jumps {
-            let (start, mut canonical, mut aside) =
-                ([&prefix, &from.to_bytes()[..place_bytes]].concat(), None, None);
-            self.tables.scan(table, &prefix, &start, |key, _| {
-                let place = Place::from_bytes(&key[prefix.len()..]).filter(|_| key >= &start[..]);
-                let place = place.ok_or_else(|| damaged(table, key, "is malformed"))?;
-                if place.block.height > to {
-                    return Ok(ControlFlow::Break(()));
+            if from > to {
+                return Ok(None);
+            }
+            let (start, mut next) = (subject.key(&self.canonical_at(from)?), None);
+            self.tables.scan(table, &start[..SUBJECT_BYTES], &start, |key, row| {
+                let found = <[u8; BLOCK_BYTES]>::try_from(&key[SUBJECT_BYTES..])
+                    .ok()
+                    .filter(|_| row.len() <= 4);
+                let found = found.ok_or_else(|| damaged(table, key, "is malformed"))?;
+                let height = u64::from_be_bytes(found) >> 16;
+                if height > to {
+                    return Ok(Break(()));
                 }
-                if canonical != Some(place.block)
-                    && *canonical.insert(self.canonical_at(place.block.height)?) != place.block
-                {
-                    aside = Some(place.block);
-                    return Ok(ControlFlow::Break(()));
+                let canonical = self.canonical_at(height)?;
+                if found != block_bytes(&canonical) {
+                    next = Some(height + u64::from(found > block_bytes(&canonical)));
+                    return Ok(Break(()));
                 }
-                visit(place)
+                visit(canonical, u32::from_le_bytes(concat(&[row])))
             })?;
-            let block = match aside.zip(canonical) {
-                Some((aside, canonical)) if aside < canonical => canonical,
-                Some((aside, _)) if aside.height < to => self.canonical_at(aside.height + 1)?,
-                _ => return Ok(None),
-            };
-            from = Place { block, ..Place::default() };
+            let Some(next) = next else { return Ok(None) };
+            from = next;
         }
-        Ok(Some(from))
+        (from <= to).then(|| self.canonical_at(from)).transpose()
     }
 }

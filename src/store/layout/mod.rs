@@ -4,7 +4,9 @@
 mod check;
 mod fills;
 mod format;
+mod format_1;
 mod history;
+mod kept;
 mod rows;
 pub mod sizes;
 mod step;
@@ -17,6 +19,7 @@ pub use check::RowCounts;
 pub(super) use fills::next_fill;
 pub use format::FORMAT;
 pub(super) use format::{first_metadata, identify, restoration};
+pub(super) use format_1::Older;
 pub use history::{History, Place, Subject};
 pub(super) use rows::SegmentEnds;
 pub use rows::{HeaderRow, Marks, Metadata, Move, Reorganization, Status};

@@ -1,4 +1,4 @@
-//! The rows that describe blocks and the chain, and the checksum that they carry.
+//! The rows that describe blocks and the chain.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,15 +6,13 @@ use borsh::{BorshDeserialize, BorshSerialize};
 use serde::{Deserialize, Serialize};
 
 use super::Table;
-use crate::error::{Result, StorageError};
+use crate::error::Result;
 use crate::protocol::{BlockId, Hash, Header, Work, encode};
 use crate::store::blocks::Cursor;
-use crate::store::engine::{Read, Tables};
+use crate::store::engine::{Read, Tables, damaged};
 use crate::store::key::BlockKey;
 
-/// The keys of `metadata`. The first two are plain bytes, so that any release can read them.
-pub(super) const FORMAT_KEY: &[u8] = b"format";
-pub(super) const CHAIN_ID_KEY: &[u8] = b"chain_id";
+/// The keys of `chain_metadata`.
 pub(super) const STATE_KEY: &[u8] = b"state";
 pub(super) const SEGMENT_ENDS_KEY: &[u8] = b"segment_ends";
 pub(super) const MARKS_SERIAL_KEY: &[u8] = b"marks_serial";
@@ -134,51 +132,16 @@ pub struct Fills {
     pub next: BlockKey,
 }
 
-pub(super) fn damaged(table: Table, key: &[u8], problem: &str) -> StorageError {
-    StorageError::Damaged(format!("row {} of {} {problem}", const_hex::encode(key), table.name()))
+pub(super) fn decoded<T: BorshDeserialize>(table: Table, key: &[u8], row: &[u8]) -> Result<T> {
+    T::try_from_slice(row).map_err(|_| damaged(table, key, "is malformed"))
 }
 
-fn checksum(key: &[u8], payload: &[u8]) -> [u8; 4] {
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(key);
-    crc.update(payload);
-    crc.finalize().to_le_bytes()
-}
-
-/// Appends a checksum of the key and the payload. redb checks none of its own on a read.
-pub(super) fn seal_bytes(key: &[u8], payload: &mut Vec<u8>) {
-    payload.extend_from_slice(&checksum(key, payload));
-}
-
-pub(super) fn seal(key: &[u8], value: &impl BorshSerialize) -> Vec<u8> {
-    let mut row = encode(value);
-    seal_bytes(key, &mut row);
-    row
-}
-
-/// Checks a sealed row and decodes its payload.
-pub(super) fn unseal_with<T>(
-    table: Table,
-    key: &[u8],
-    row: &[u8],
-    decode: impl FnOnce(&[u8]) -> Option<T>,
-) -> Result<T> {
-    let sound = row.split_last_chunk().filter(|(payload, found)| checksum(key, payload) == **found);
-    sound
-        .and_then(|(payload, _)| decode(payload))
-        .ok_or_else(|| damaged(table, key, "fails its checksum"))
-}
-
-pub(super) fn unseal<T: BorshDeserialize>(table: Table, key: &[u8], row: &[u8]) -> Result<T> {
-    unseal_with(table, key, row, |payload| T::try_from_slice(payload).ok())
-}
-
-pub(super) fn sealed<T: BorshDeserialize>(
+pub(super) fn optional<T: BorshDeserialize>(
     rows: &impl Read,
     table: Table,
     key: &[u8],
 ) -> Result<Option<T>> {
-    rows.get(table, key, |row| unseal(table, key, row))
+    rows.get(table, key, |row| decoded(table, key, row))
 }
 
 /// A row that other rows promise. Its absence is damage, never an answer.
@@ -187,7 +150,8 @@ pub(super) fn required<T: BorshDeserialize>(
     table: Table,
     key: &[u8],
 ) -> Result<T> {
-    sealed(rows, table, key)?.ok_or_else(|| damaged(table, key, "is missing"))
+    let row = rows.get_expected(table, key, |row| decoded(table, key, row))?;
+    row.ok_or_else(|| damaged(table, key, "is missing"))
 }
 
 pub(super) fn put(
@@ -196,27 +160,23 @@ pub(super) fn put(
     key: &[u8],
     value: &impl BorshSerialize,
 ) -> Result<()> {
-    tables.insert(table, key, &seal(key, value))
+    tables.insert(table, key, &encode(value))
 }
 
-/// Writes a row for each of these blocks, which come in order.
+/// Writes a row for each of these blocks.
 pub(super) fn put_by_block<'a>(
     tables: &mut Tables<'_>,
     table: Table,
     rows: impl IntoIterator<Item = (&'a BlockKey, impl BorshSerialize)>,
 ) -> Result<()> {
-    let rows =
-        rows.into_iter().map(|(block, value)| (block.to_bytes(), seal(&block.to_bytes(), &value)));
-    tables.insert_sorted(table, rows)
+    rows.into_iter().try_for_each(|(block, value)| put(tables, table, &block.to_bytes(), &value))
 }
 
-/// Puts blocks, oldest first, on the canonical chain.
 pub(super) fn put_canonical(tables: &mut Tables<'_>, blocks: &[BlockKey]) -> Result<()> {
-    blocks.iter().try_for_each(|block| tables.remove(Table::SideBlocks, &block.to_bytes()))?;
-    let row = |block: &BlockKey| {
-        (block.height.to_be_bytes(), seal(&block.height.to_be_bytes(), &block.id))
-    };
-    tables.insert_sorted(Table::Canonical, blocks.iter().map(row))
+    blocks.iter().try_for_each(|block| {
+        tables.remove(Table::SideBlocks, &block.to_bytes())?;
+        put(tables, Table::Canonical, &block.height.to_be_bytes(), &block.id)
+    })
 }
 
 /// The end of the last indexed frame in each segment.

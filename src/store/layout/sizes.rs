@@ -1,28 +1,22 @@
 //! About how much room the rows take. Others size their steps and check for free space by these.
 
 const PAGE_BYTES: usize = 4_096;
-/// A change rewrites about two pages: its record's, and its tree row's.
-pub const CHANGE_PAGE_BYTES: usize = 2 * PAGE_BYTES;
+
 /// The rows of a block that is stored and not yet executed.
 pub const STORED_BLOCK_BYTES: u64 = 1 << 10;
-/// How many short records share a page, on average over the tables.
-const RECORDS_IN_A_PAGE: f64 = 38.0;
-/// No table of the state has fewer rows than this in a page.
+/// How many short records share a page of the tree.
+const RECORDS_IN_A_PAGE: f64 = 40.0;
+/// A page of the tree seldom has fewer records than this.
 pub(super) const LEAST_ROWS_IN_A_PAGE: u64 = 16;
 
 /// A new database with this many records and canonical blocks, undo data aside.
 pub fn replayed_bytes(records: u64, blocks: u64) -> u64 {
-    records * 256 + blocks * 768
+    records * 128 + blocks * 768
 }
 
 /// A new database whose keys and values have this many bytes. Its pages are not packed.
 pub fn rebuilt_bytes(stored_bytes: u64) -> u64 {
     stored_bytes * 5 / 2
-}
-
-/// Whether a step rewrites so much of the file that its old pages should be freed at once.
-pub fn is_large_step(changes: usize, records: u64) -> bool {
-    changes as u64 > (records / 256).max(16_384)
 }
 
 /// What a step has to write.
@@ -43,8 +37,8 @@ impl Load {
 
     /// About the most that the file grows by, if the values replaced are like the new ones.
     pub fn disk_bytes(&self) -> u64 {
-        // A short record in all tables, whose pages are about two thirds full.
-        const RECORD_BYTES: f64 = 300.0;
+        // A short record, in pages that are about two thirds full.
+        const RECORD_BYTES: f64 = 110.0;
         let copied = self.rewritten() * self.records as f64 * RECORD_BYTES;
         copied as u64 + (3 * self.memory_bytes + self.history_rows * PAGE_BYTES) as u64
     }

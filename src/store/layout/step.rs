@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::format_1::Older;
 use super::history::History;
 use super::rows::{Fills, HeaderRow, Marks, Move, Reorganization};
 use super::view::Reader;
@@ -65,6 +66,8 @@ pub enum Action {
     CopyUndo(Reader, Vec<BlockKey>),
     /// The first step of a new database.
     CreateTables(ChainId),
+    /// The only step of a database that takes over the contents of one in an older format.
+    Convert(Box<Older>),
     /// Makes the tables that were found missing, and notes that they must be filled.
     RestoreTables(Fills),
     Fill(Box<Fill>),
@@ -74,7 +77,16 @@ impl Step {
     /// Whether it may be given up for an operator. One block has to be written some time,
     /// however long that takes.
     pub fn may_give_way(&self) -> bool {
-        matches!(&self.action, Action::Execute(executed) if executed.blocks.len() > 1)
+        match &self.action {
+            Action::Execute(executed) => executed.blocks.len() > 1,
+            action => matches!(action, Action::Convert(_)),
+        }
+    }
+
+    /// About what it holds.
+    pub fn memory_bytes(&self) -> usize {
+        let Action::Execute(executed) = &self.action else { return 0 };
+        executed.effects.memory_bytes() + executed.history.memory_bytes()
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::store::engine::{MAX_TABLES, TableId};
+use crate::tree::Half;
 
 macro_rules! tables {
     ($($variant:ident = $name:literal,)*) => {
@@ -19,29 +20,50 @@ macro_rules! tables {
     };
 }
 
-// A table's number is stored in the keys of `value_parts`: new tables go at the end.
+// A table's number is in its rows' checksums: new tables go at the end. A forced commit writes the
+// even ones on one thread and the odd ones on another, so neighbours should be of a size.
 tables! {
-    Metadata = "metadata",
-    BlockLocations = "block_locations",
+    TreeLeft = "merkle_nodes_0",
+    TreeRight = "merkle_nodes_1",
+    RecordsLeft = "records_0",
+    RecordsRight = "records_1",
+    UndoLeft = "block_changes_0",
+    UndoRight = "block_changes_1",
+    RedoLeft = "block_redo_0",
+    RedoRight = "block_redo_1",
+    TransactionOccurrences = "transaction_occurrences",
+    ProgramEventTopics = "program_event_topics",
     Headers = "headers",
-    OperatorMarks = "operator_marks",
+    BlockHeights = "block_heights",
+    BlockLocations = "block_locations",
+    ProgramEvents = "program_events",
     BlockLimits = "block_limits",
     SideBlocks = "side_blocks",
     Canonical = "canonical",
-    Records = "records",
-    RecordLengths = "record_lengths",
-    MerkleNodes = "merkle_nodes",
-    BlockChanges = "block_changes",
-    BlockRedo = "block_redo",
     RedoBlocks = "redo_blocks",
-    ValueParts = "value_parts",
-    TransactionOccurrences = "transaction_occurrences",
-    ProgramEvents = "program_events",
-    ProgramEventTopics = "program_event_topics",
-    BlockHeights = "block_heights",
+    Metadata = "chain_metadata",
+    OperatorMarks = "operator_marks",
 }
 
-const _: () = assert!(Table::ALL.len() <= MAX_TABLES);
+const _: () = assert!(Table::ALL.len() < MAX_TABLES);
+
+impl Table {
+    pub fn tree(half: Half) -> Self {
+        [Self::TreeLeft, Self::TreeRight][half as usize]
+    }
+
+    pub fn records(half: Half) -> Self {
+        [Self::RecordsLeft, Self::RecordsRight][half as usize]
+    }
+
+    pub fn undo(half: Half) -> Self {
+        [Self::UndoLeft, Self::UndoRight][half as usize]
+    }
+
+    pub fn redo(half: Half) -> Self {
+        [Self::RedoLeft, Self::RedoRight][half as usize]
+    }
+}
 
 impl TableId for Table {
     fn number(self) -> usize {
@@ -50,6 +72,10 @@ impl TableId for Table {
 
     fn name(self) -> &'static str {
         self.name()
+    }
+
+    fn is_sealed(self) -> bool {
+        true
     }
 }
 

@@ -6,18 +6,18 @@ use std::sync::{Arc, OnceLock};
 use borsh::BorshDeserialize;
 
 use super::rows::{
-    HeaderRow, MARKS_SERIAL_KEY, Marks, Metadata, SEGMENT_ENDS_KEY, STATE_KEY, SegmentEnds, concat,
-    damaged, required, sealed, unseal, unseal_with,
+    HeaderRow, MARKS_SERIAL_KEY, Marks, Metadata, SEGMENT_ENDS_KEY, STATE_KEY, SegmentEnds,
+    decoded, optional, required,
 };
 use super::table::{Table, TableSize};
-use super::value::{ValueKey, ValueRow};
+use super::value::ValueKey;
 use crate::error::{Result, StorageError};
 use crate::protocol::{BlockId, CheckedBlock, Header, Limits, RecordKey};
 use crate::store::blocks::{BlockReader, Location};
-use crate::store::engine::{CommittedTables, Engine, Flow, Read, WrittenPages};
+use crate::store::engine::{CommittedTables, Engine, Flow, Read, WrittenPages, damaged};
 use crate::store::key::BlockKey;
 use crate::store::lineage::Lineage;
-use crate::tree::{Digest, Position, Row, Rows};
+use crate::tree::{self, Digest, Half, Position, Row, Rows};
 use crate::vm::{Slice, State};
 
 /// Any thread's way to read a store.
@@ -107,13 +107,13 @@ impl View {
 
     /// A stored block, by its id alone.
     pub fn find(&self, id: &BlockId) -> Result<Option<BlockKey>> {
-        Ok(sealed(&self.tables, Table::BlockHeights, &id.0)?
+        Ok(optional(&self.tables, Table::BlockHeights, &id.0)?
             .map(|height| BlockKey { height, id: *id }))
     }
 
     /// A block's row, if the block is stored.
     pub fn stored(&self, block: &BlockKey) -> Result<Option<HeaderRow>> {
-        sealed(&self.tables, Table::Headers, &block.to_bytes())
+        optional(&self.tables, Table::Headers, &block.to_bytes())
     }
 
     /// The row of a block that is known to be stored.
@@ -136,7 +136,7 @@ impl View {
     /// A database whose row is missing or behind its cursor has it worked out again, once.
     pub fn segment_ends(&self) -> Result<SegmentEnds> {
         let mut ends: SegmentEnds =
-            sealed(&self.tables, Table::Metadata, SEGMENT_ENDS_KEY)?.unwrap_or_default();
+            optional(&self.tables, Table::Metadata, SEGMENT_ENDS_KEY)?.unwrap_or_default();
         if ends.last_file() < self.metadata.cursor.file {
             self.locations(|_, location| {
                 ends.add(location.end());
@@ -149,7 +149,7 @@ impl View {
 
     /// The limits that a block was executed under, if it was.
     pub fn limits(&self, block: &BlockKey) -> Result<Option<Limits>> {
-        sealed(&self.tables, Table::BlockLimits, &block.to_bytes())
+        optional(&self.tables, Table::BlockLimits, &block.to_bytes())
     }
 
     /// The limits of a block that is known to be valid.
@@ -187,7 +187,7 @@ impl View {
         mut visit: impl FnMut(BlockKey, T) -> Flow,
     ) -> Result<()> {
         self.tables.scan(table, &[], &from.to_bytes(), |key, row| {
-            let value = unseal(table, key, row)?;
+            let value = decoded(table, key, row)?;
             visit(BlockKey::split(key).ok_or_else(|| damaged(table, key, "is malformed"))?.0, value)
         })
     }
@@ -213,44 +213,23 @@ impl View {
 
     /// The blocks that the operator marked invalid.
     pub fn marks(&self) -> Result<Marks> {
-        let serial = sealed(&self.tables, Table::Metadata, MARKS_SERIAL_KEY)?.unwrap_or(0);
+        let serial = optional(&self.tables, Table::Metadata, MARKS_SERIAL_KEY)?.unwrap_or(0);
         let mut marks = Marks { serial, ..Marks::default() };
-        self.tables.scan(Table::OperatorMarks, &[], &[], |key, row| {
-            marks.ids.insert(unseal_with(Table::OperatorMarks, key, row, |_| {
-                key.try_into().ok().map(BlockId)
-            })?);
+        self.tables.scan(Table::OperatorMarks, &[], &[], |key, _| {
+            marks.ids.insert(decoded(Table::OperatorMarks, key, key)?);
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(marks)
     }
 
-    /// A range of the value that a canonical block replaced: `None` if it left the record alone,
-    /// `Some(None)` if the record was absent before it.
-    pub fn replaced(
-        &self,
-        block: &BlockKey,
-        key: &RecordKey,
-        range: Range<u64>,
-    ) -> Result<Option<Option<Slice>>> {
-        let key: [u8; 72] = concat(&[&block.to_bytes(), &key.0]);
-        ValueKey { table: Table::BlockChanges, key: &key }.read(&self.tables, range)
+    /// What the tree has for a record, or `None` if that is absent.
+    pub fn digest(&self, key: &RecordKey) -> Result<Option<Digest>> {
+        tree::find(self, &self.metadata.state_root, self.metadata.records, key)
     }
 
-    /// Visits, in key order, each record that a canonical block changed, with the digest of the
-    /// value that it replaced.
-    pub fn replaced_digests(
-        &self,
-        block: &BlockKey,
-        mut visit: impl FnMut(RecordKey, Option<Digest>) -> Flow,
-    ) -> Result<()> {
-        let table = Table::BlockChanges;
-        self.tables.scan(table, &block.to_bytes(), &[], |key, row| {
-            let record = key[BlockKey::BYTES..]
-                .try_into()
-                .map_err(|_| damaged(table, key, "is malformed"))?;
-            let at = ValueKey { table, key };
-            visit(RecordKey(record), at.digest(&self.tables, ValueRow::decode(at, row)?)?)
-        })
+    /// The memory that the rows of unforced commits take.
+    pub fn unforced_bytes(&self) -> usize {
+        self.tables.unforced_bytes()
     }
 
     pub fn stored_blocks(&self) -> Result<u64> {
@@ -276,7 +255,7 @@ impl View {
         Table::ALL.into_iter().map(size).collect()
     }
 
-    /// Visits a table's rows as they are stored, from the key `from` on.
+    /// Visits a table's rows, less their checksums, from the key `from` on.
     #[cfg(feature = "internals")]
     pub fn raw_rows(
         &self,
@@ -290,24 +269,21 @@ impl View {
 
 impl State for View {
     fn length(&self, key: &RecordKey) -> Result<Option<u64>> {
-        self.tables.get(Table::RecordLengths, &key.0, |row| {
-            let length = row
-                .try_into()
-                .map_err(|_| damaged(Table::RecordLengths, &key.0, "is malformed"))?;
-            Ok(u32::from_le_bytes(length).into())
-        })
+        Ok(self.digest(key)?.map(|digest| digest.length.into()))
     }
 
     fn read(&self, key: &RecordKey, range: Range<u64>) -> Result<Option<Slice>> {
-        Ok(ValueKey { table: Table::Records, key: &key.0 }.read(&self.tables, range)?.flatten())
+        self.digest(key)?
+            .map(|digest| ValueKey::record(key).read(&self.tables, &digest, range))
+            .transpose()
     }
 }
 
 impl Rows for View {
     fn row(&self, position: &Position) -> Result<Option<Row>> {
-        let key = position.to_key();
-        self.tables.get(Table::MerkleNodes, &key, |row| {
-            unseal_with(Table::MerkleNodes, &key, row, Row::decode)
+        let (table, key) = (Table::tree(Half::of(&position.first_key())), position.to_key());
+        self.tables.get_expected(table, &key, |row| {
+            Row::decode(row).ok_or_else(|| damaged(table, &key, "is malformed"))
         })
     }
 }

@@ -3,9 +3,12 @@
 use std::ops::ControlFlow;
 
 use fastrand::Rng;
+use ting::internals::protocol::RecordKey;
 use ting::internals::protocol::{BlockId, Hash, Hex};
 use ting::internals::query::{self, Answer, EventFilter, List, Page, RecordRead};
-use ting::internals::store::{Table, View};
+use ting::internals::store::View;
+use ting::internals::tree;
+use ting::internals::vm::State;
 
 use crate::forge::Forge;
 
@@ -29,9 +32,10 @@ pub fn compare(forge: &Forge, view: &View, tip: BlockId, rng: &mut Rng) {
     assert_eq!(view.limits(&made.key).unwrap(), Some(made.limits));
 
     let mut expected = made.records.iter();
-    view.raw_rows(Table::Records, &[], |key, row| {
+    tree::walk(view, &view.metadata.state_root, &RecordKey::ZERO, &mut |leaf| {
         let (expected_key, value) = expected.next().unwrap();
-        assert_eq!((key, &row[1..]), (&expected_key.0[..], &value[..]));
+        let found = view.read(&leaf.key, 0..u64::MAX)?.unwrap().bytes;
+        assert_eq!((&leaf.key, &found[..]), (expected_key, &value[..]));
         Ok(ControlFlow::Continue(()))
     })
     .unwrap();

@@ -11,7 +11,7 @@ use serde_json::json;
 use ting::internals::chain::BlockRef;
 use ting::internals::disk::{Disk, File, Mode};
 use ting::internals::error::StorageError;
-use ting::internals::protocol::{BlockId, Hash, encode};
+use ting::internals::protocol::{BlockId, Hash};
 use ting::internals::query::{self, Answer, EventFilter, Page, RecordRead};
 use ting::internals::repair::verify;
 use ting::internals::store::{Reader, Table, View};
@@ -83,7 +83,7 @@ libfuzzer_sys::fuzz_target!(init: sow(seeds), |input: &[u8]| {
             assert!(found.is_none() || found == right, "{found:?} for {right:?}");
         }
         // Only a deep check executes the blocks, which undo data follows from.
-        if is_sound && !edited.contains(&Table::BlockChanges) {
+        if is_sound && !edited.contains(&Table::UndoLeft) && !edited.contains(&Table::UndoRight) {
             assert_eq!(found.proved, ANSWERS.proved);
             assert_eq!(found.others, ANSWERS.others);
         }
@@ -96,13 +96,7 @@ fn seeds() -> Vec<Vec<u8>> {
     for table in 0..Table::ALL.len() as u8 {
         seeds.extend([0, SEAL, 1, 3, 5 | SEAL].map(|kind| vec![table, 1, kind, 1, 0, 1, 1]));
     }
-    // A value in one part, since a real one would make every run copy a megabyte.
-    let (records, parts) = (Table::Records as u8, Table::ValueParts as u8);
-    let key = [&[records], &SOUND.rows[usize::from(records)][0].0[..], &[0; 4]].concat();
-    let row = [vec![records, 0, 1, 0, 0, 9], encode(&(1u8, 2u64))].concat();
-    seeds.push([row, vec![parts, 0, 6, 37, 0, 39], key, vec![7, 7]].concat());
-    seeds
-}
+    seeds }
 
 /// Each edit is a table, a row, a kind, a u16 offset, a length and that many bytes.
 fn edit(disk: &SimDisk, mut input: &[u8]) -> Vec<Table> {
@@ -126,9 +120,7 @@ fn edit(disk: &SimDisk, mut input: &[u8]) -> Vec<Table> {
             whole[start..].iter_mut().zip(bytes).for_each(|(old, new)| *old ^= new);
         };
         let replace_end = |whole: &mut Vec<u8>| _ = whole.splice(at(whole).., bytes.to_vec());
-        if kind & SEAL != 0 {
-            value.truncate(value.len().saturating_sub(4));
-        }
+        let sound_checksum = checksum(table, &key, &value);
         match kind % SEAL {
             0 => flip(&mut value),
             1 => replace_end(&mut value),
@@ -150,14 +142,18 @@ fn edit(disk: &SimDisk, mut input: &[u8]) -> Vec<Table> {
             row.encode(&mut again);
             assert_eq!(again, value);
         }
-        if kind & SEAL != 0 {
-            value.extend(crc32fast::hash(&[&key[..], &value].concat()).to_le_bytes());
-        }
+        value.extend(if kind & SEAL != 0 { checksum(table, &key, &value) } else { sound_checksum });
         open.insert(&key[..], &value[..]).unwrap();
     }
     transaction.commit().unwrap();
     database.close().unwrap();
     edited
+}
+
+fn checksum(table: Table, key: &[u8], value: &[u8]) -> [u8; 4] {
+let mut crc = crc32fast::Hasher::new_with_initial(table as u32);
+crc.update(&[key, value].concat());
+crc.finalize().to_le_bytes()
 }
 
 /// `None` for each that failed.
@@ -170,7 +166,7 @@ struct Answers {
 fn answers(disk: &SimDisk) -> Option<Answers> {
     let (Sound { forge, blocks, subject, .. }, page) = (&*SOUND, &Page::default());
     let setup = setup(forge, disk, &settings());
-    let reader = Reader::inspect(&setup.dir, &setup.settings.store, &forge.network.chain_id, false);
+    let reader = setup.database().inspect(false);
     let view = match reader.as_ref().map(Reader::view) {
         Ok(Ok(view)) => view,
         Ok(Err(ref error)) | Err(&ref error) => {
@@ -193,7 +189,7 @@ fn answers(disk: &SimDisk) -> Option<Answers> {
     proved.extend(keys.map(|key| record(key, None)));
     for &key in forge.blocks[blocks.last().unwrap()].records.keys() {
         let value = query::whole_value(view, RecordRead { key, height: None, proof: false });
-        proved.push(text(value.map(|value| value.map(|value| Digest::of(&value).hash))));
+        proved.push(text(value.map(|value| value.map(|value| Digest::of(&value).hash()))));
     }
     let mut others = vec![
         text(query::records(view, page)),

@@ -3,7 +3,6 @@
 //! A sweep waits for one page at a time, and a disk serves many at once. So some threads look up
 //! the keys that come next, in the last commit, and throw away what they find.
 
-use std::iter::{Peekable, StepBy};
 use std::time::Duration;
 
 use crossbeam::channel::{Sender, bounded};
@@ -11,11 +10,11 @@ use crossbeam::channel::{Sender, bounded};
 use super::Writing;
 use crate::error::Result;
 use crate::protocol::RecordKey;
-use crate::store::engine::Read;
-use crate::store::layout::Table;
+
 use crate::store::layout::sizes::LEAST_ROWS_IN_A_PAGE;
 use crate::store::layout::view::View;
-use crate::tree::{BUCKET_LEAVES, LEVELS, Position, Row, Rows, Update};
+use crate::tree::{Position, Rows, Update};
+use crate::vm::State;
 
 const READERS: usize = 8;
 const BATCH_KEYS: usize = 16;
@@ -28,7 +27,7 @@ const SLOW: Duration = Duration::from_micros(30);
 /// With a change for every so many records, a third of all pages are going to be read.
 const DENSE_SHARE: u64 = 100;
 
-type Batch = (Table, Vec<RecordKey>);
+type Batch = Vec<RecordKey>;
 
 /// The default reads nothing.
 #[derive(Default)]
@@ -47,7 +46,7 @@ pub(super) fn with_read_ahead<T>(
 ) -> T {
     let waits = |key: &&RecordKey| {
         let began = database.clock.uptime();
-        _ = look_up(view, Table::Records, key);
+        _ = look_up(view, key);
         database.clock.uptime() > began + SLOW
     };
     let sample = changes.iter().step_by(changes.len() / SAMPLES + 1).map(Update::key);
@@ -55,13 +54,13 @@ pub(super) fn with_read_ahead<T>(
         return sweeps(&ReadAhead::default());
     }
     let skipped = changes.len() / (view.metadata.records / LEAST_ROWS_IN_A_PAGE + 1) as usize;
-    let (readers, batches) = bounded::<Batch>(3 * BATCHES_AHEAD);
+    let (readers, batches) = bounded::<Batch>(2 * BATCHES_AHEAD);
     transaction.read_in_clusters(changes.len() as u64 > view.metadata.records / DENSE_SHARE);
     let swept = std::thread::scope(|scope| {
         // A read that fails here fails the sweep too, and a sweep can do without its readers.
         let read = || {
-            for (table, keys) in &batches {
-                _ = keys.iter().try_for_each(|key| look_up(view, table, key));
+            for keys in &batches {
+                _ = keys.iter().try_for_each(|key| look_up(view, key));
             }
         };
         for _ in 0..READERS {
@@ -73,55 +72,51 @@ pub(super) fn with_read_ahead<T>(
     swept
 }
 
-fn look_up(view: &View, table: Table, key: &RecordKey) -> Result<()> {
-    if table != Table::MerkleNodes {
-        return view.tables.get(table, &key.0, |_| Ok(())).map(drop);
-    }
-    // The rows above the lowest branches are too few to matter.
-    let branch_bits = (view.metadata.records / BUCKET_LEAVES as u64).max(1).ilog2() as usize;
-    let mut at = (0..branch_bits / LEVELS).fold(Position::ROOT, |at, _| at.toward(key));
-    while let Some(Row::Branch(_)) = view.row(&at)?.filter(|_| at.can_branch()) {
-        at = at.toward(key);
-    }
-    Ok(())
+/// Reads a record's bucket, the branch above it, and the start of a long value. The rows further
+/// up are too few to matter.
+fn look_up(view: &View, key: &RecordKey) -> Result<()> {
+    Position::likely(key, view.metadata.records).parent().map(|at| view.row(&at)).transpose()?;
+    view.read(key, 0..1).map(drop)
 }
 
 impl ReadAhead {
-    /// Begins to read the rows of `keys`, which are in order.
-    pub fn of<'k, K>(&self, table: Table, keys: K) -> TableAhead<'_, K>
-    where
-        K: Iterator<Item = &'k RecordKey> + Clone,
-    {
-        let ahead = keys.step_by(self.skipped + 1);
-        let behind = ahead.clone().step_by(BATCH_KEYS).peekable();
-        let mut reading = TableAhead { readers: self.readers.as_ref(), table, ahead, behind };
+    /// Begins to read the rows that `updates` will need.
+    pub fn of<'a, U: Update>(&'a self, updates: &'a [U]) -> SweepAhead<'a, U> {
+        let mut reading = SweepAhead { ahead: self, unreached: updates, unread: updates };
         (0..BATCHES_AHEAD).for_each(|_| reading.send());
         reading
     }
 }
 
-/// The reading ahead of one table's sweep.
-pub(super) struct TableAhead<'a, K: Iterator> {
-    readers: Option<&'a Sender<Batch>>,
-    table: Table,
-    ahead: StepBy<K>,
-    /// The first key of each batch that the sweep has yet to reach.
-    behind: Peekable<StepBy<StepBy<K>>>,
+/// The reading ahead of one sweep.
+pub(super) struct SweepAhead<'a, U> {
+    ahead: &'a ReadAhead,
+    unreached: &'a [U],
+    unread: &'a [U],
 }
 
-impl<'k, K: Iterator<Item = &'k RecordKey>> TableAhead<'_, K> {
+impl<'a, U: Update> SweepAhead<'a, U> {
     /// Called for each row.
     pub fn reached(&mut self, key: &RecordKey) {
-        while self.readers.is_some() && self.behind.next_if(|first| *first <= key).is_some() {
+        while self.ahead.readers.is_some()
+            && self.unreached.first().is_some_and(|next| next.key() <= key)
+        {
+            self.unreached = self.batch(self.unreached).1;
             self.send();
         }
     }
 
+    fn batch(&self, updates: &'a [U]) -> (&'a [U], &'a [U]) {
+        updates.split_at(updates.len().min(BATCH_KEYS * (self.ahead.skipped + 1)))
+    }
+
     /// If the readers have fallen behind, the sweep reads for itself.
     fn send(&mut self) {
-        if let Some(readers) = self.readers {
-            let keys = self.ahead.by_ref().take(BATCH_KEYS).copied().collect();
-            _ = readers.try_send((self.table, keys));
+        let (batch, rest) = self.batch(self.unread);
+        if let Some(readers) = self.ahead.readers.as_ref().filter(|_| !batch.is_empty()) {
+            let keys = batch.iter().step_by(self.ahead.skipped + 1).map(|update| *update.key());
+            _ = readers.try_send(keys.collect());
         }
+        self.unread = rest;
     }
 }

@@ -4,15 +4,16 @@ mod ahead;
 mod retention;
 mod state;
 mod undo;
-mod values;
 
 use state::StateChanges;
 
 use super::Table;
 use super::format::create_tables;
+use super::history::History;
+use super::kept::Kept;
 use super::rows::{
-    MARKS_SERIAL_KEY, Metadata, SEGMENT_ENDS_KEY, STATE_KEY, SegmentEnds, put, put_by_block,
-    put_canonical, sealed,
+    MARKS_SERIAL_KEY, Metadata, SEGMENT_ENDS_KEY, STATE_KEY, SegmentEnds, optional, put,
+    put_by_block, put_canonical,
 };
 use super::step::{Action, Executed, NewFrames, Step, Unusable};
 use super::view::Reader;
@@ -22,8 +23,8 @@ use crate::store::database::Database;
 use crate::store::engine::{Tables, Transaction};
 use crate::store::key::BlockKey;
 
-/// Indexing this many frames takes about as long as writing one change.
-const FRAMES_FOR_A_CHANGE: usize = 4;
+/// Writing this many rows to memory takes about as long as one change.
+const ROWS_FOR_A_CHANGE: usize = 16;
 
 /// One step on its way into a transaction.
 pub(in crate::store) struct Writing<'a> {
@@ -33,8 +34,6 @@ pub(in crate::store) struct Writing<'a> {
     pub transaction: &'a Transaction<'a>,
     /// As the step leaves it.
     pub metadata: Metadata,
-    /// How many changes it has made to records.
-    pub changes: usize,
 }
 
 impl Writing<'_> {
@@ -48,8 +47,8 @@ impl Writing<'_> {
         self.transaction.check_room()?;
         let unusable = match &step.action {
             Action::Execute(executed) => self.write_executed(executed)?,
-            Action::Disconnect(blocks) => self.write_kept(blocks, true)?,
-            Action::Redo(blocks) => self.write_kept(blocks, false)?,
+            Action::Disconnect(blocks) => self.write_kept(blocks, Kept::Undo)?,
+            Action::Redo(blocks) => self.write_kept(blocks, Kept::Redo)?,
             action => self.write_other(action).map(|()| None)?,
         };
         if unusable.is_some() {
@@ -62,18 +61,29 @@ impl Writing<'_> {
         }
         put(&mut transaction.tables(), Table::Metadata, STATE_KEY, &self.metadata)?;
         self.database.options.side_by_side(
-            new.frames.len() / FRAMES_FOR_A_CHANGE,
+            new.frames.len() / ROWS_FOR_A_CHANGE,
             || index_blocks(&mut transaction.tables(), step, new, tip),
             || index_ids(&mut transaction.tables(), new),
         )?;
         transaction.check_room().map(|()| None)
     }
 
+    /// Moves every row from memory to redb, for a forced commit.
+    pub fn flush(&self) -> Result<()> {
+        let transaction = self.transaction;
+        let flush = |first| {
+            let mut tables = transaction.tables();
+            Table::ALL.into_iter().skip(first).step_by(2).try_for_each(|table| tables.flush(table))
+        };
+        self.database.options.side_by_side(transaction.rows(), || flush(0), || flush(1))?;
+        transaction.check_room()
+    }
+
     /// Writes executed blocks, and checks what they claim of the tree.
     fn write_executed(&mut self, executed: &Executed) -> Result<Option<Unusable>> {
         let Executed { blocks, limits, effects, history } = executed;
-        let changes = StateChanges { blocks, changes: &effects.changes, keep: Table::BlockChanges };
-        let swept = self.write_state(&changes, history)?;
+        let changes = StateChanges { blocks, changes: &effects.changes, keep: Kept::Undo };
+        let swept = self.write_state(&changes)?;
         let wrong = swept.first_wrong_root(&effects.roots).into_iter();
         if let Some(block) =
             wrong.chain(effects.first_wrong_growth(&swept)).min().map(|at| blocks[at])
@@ -82,6 +92,13 @@ impl Writing<'_> {
                 format!("executing {block} gives another state root or growth than it has");
             return Ok(Some(Unusable { block, cause: StorageError::Damaged(problem) }));
         }
+        let write = |tables: &[Table]| history.write(&mut self.transaction.tables(), tables);
+        let (own, helpers) = History::TABLES.split_at(2);
+        self.database.options.side_by_side(
+            history.scattered_rows() / ROWS_FOR_A_CHANGE,
+            || write(own),
+            || write(helpers),
+        )?;
         let tables = &mut self.transaction.tables();
         put_by_block(tables, Table::BlockLimits, blocks.iter().zip(limits))?;
         put_canonical(tables, blocks)?;
@@ -105,7 +122,7 @@ impl Writing<'_> {
             }
             Action::Settle(height) => metadata.settled_height = *height,
             Action::Prune(height) => {
-                retention::prune(tables, *height)?;
+                retention::prune(tables, metadata.undo_pruned, *height)?;
                 metadata.undo_pruned = *height;
             }
             Action::Forget(blocks) => {
@@ -125,6 +142,10 @@ impl Writing<'_> {
                 }
             }
             Action::CreateTables(chain_id) => create_tables(tables, chain_id)?,
+            Action::Convert(older) => {
+                create_tables(tables, &self.database.chain_id)?;
+                older.convert(tables, &*self.database.clock)?
+            }
             Action::RestoreTables(fills) => {
                 Table::ALL.into_iter().try_for_each(|table| tables.create(table))?;
                 metadata.fills = *fills;
@@ -140,7 +161,7 @@ impl Writing<'_> {
                     Table::BlockLimits,
                     fill.limits.iter().map(|(block, of)| (block, of)),
                 )?;
-                fill.history.write(tables)?;
+                fill.history.write(tables, &History::TABLES)?;
                 metadata.fills = fill.left;
             }
         }
@@ -158,7 +179,7 @@ fn index_blocks(
     let mut side = vec![];
     for block in new.frames.keys() {
         if block.height > tip.height
-            || sealed::<BlockId>(tables, Table::Canonical, &block.height.to_be_bytes())?
+            || optional::<BlockId>(tables, Table::Canonical, &block.height.to_be_bytes())?
                 != Some(block.id)
         {
             side.push((block, ()));
