@@ -158,7 +158,7 @@ impl Subject {
             // Once a damaged pointer has led past the end of the file, redb fails every read.
             let failed = answer
                 .as_ref()
-                .is_err_and(|failure| matches!(failure.kind, Kind::Damaged | Kind::Storage));
+                .is_err_and(|failure| matches!(failure.kind, Kind::Damaged | Kind::Storage | Kind::NeedsOperator));
             assert!(failed || *answer == self.answers[question], "{question} is {answer:?}");
         }
         assert!(

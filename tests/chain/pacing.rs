@@ -38,7 +38,7 @@ fn first_step(mut rig: Rig, blocks: &[BlockId]) -> usize {
 
 #[test]
 fn a_step_takes_no_more_history_than_its_memory_holds() {
-    let [small, large] = [4 << 20, 64 << 20].map(|cache_bytes| {
+    let [small, large] = [1 << 20, 64 << 20].map(|cache_bytes| {
         let (mut forge, mut settings) = (Forge::dev(), rig::settings());
         settings.store.cache_bytes = cache_bytes;
         let mut rig = Rig::new(&forge, &settings);

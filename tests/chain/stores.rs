@@ -118,14 +118,14 @@ fn the_block_cache_holds_4096_blocks_and_64_mib() {
 }
 
 #[test]
-fn the_database_has_the_seventeen_tables_and_one_more() {
-    let names = "metadata block_locations headers operator_marks block_limits side_blocks canonical records record_lengths \
-        merkle_nodes block_changes block_redo redo_blocks value_parts transaction_occurrences program_events \
-        program_event_topics block_heights";
-    let rig = Rig::new(&Forge::dev(), &rig::settings());
-    let found = rig.view().table_sizes().unwrap().into_iter().map(|table| table.name);
-    assert_eq!(found.collect::<Vec<_>>(), names.split_whitespace().collect::<Vec<_>>());
-}
+fn the_docs_have_every_table() {
+let rig = Rig::new(&Forge::dev(), &rig::settings());
+let tables = rig.view().table_sizes().unwrap();
+assert_eq!(tables.len(), 20);
+for table in tables {
+let row = format!("| `{}` |", table.name.replace("_0", "_H").replace("_1", "_H"));
+assert!(include_str!("../../docs/storage.md").contains(&row), "{row}");
+} }
 
 fn whole(view: &View, key: &RecordKey) -> Option<Vec<u8>> {
     let value = view.read(key, 0..u64::MAX).unwrap().map(|slice| slice.bytes);

@@ -7,7 +7,7 @@ use crate::parallel::Turns;
 
 /// The free space is measured again after this much has been written.
 const MEASURE_BYTES: u64 = 1 << 20;
-const ROWS_BETWEEN_SIGNALS: u64 = 256;
+const ROWS_BETWEEN_SIGNALS: u64 = 16;
 
 /// Asked often during a long step, from any of its threads.
 pub type Signal<'a> = &'a (dyn Fn() -> bool + Sync);
