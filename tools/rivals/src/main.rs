@@ -13,15 +13,18 @@ use clap::{Parser, Subcommand};
 
 use changes::Blocks;
 
+/// What a store may cache, as Ting may by default.
+const CACHE_MIB: usize = 256;
+
 /// Runs one step on one store, and prints its time (without opening the store) and root as JSON.
 #[derive(Parser)]
 enum Store {
     /// NOMT with Ting's hash, so that its root is Ting's state root
     #[command(subcommand)]
-    Nomt(NomtStep),
+    Nomt(Step),
     /// Commonware's QMDB, whose root depends on the history
     #[command(subcommand)]
-    Qmdb(Step),
+    Qmdb(QmdbStep),
 }
 
 #[derive(Subcommand)]
@@ -35,15 +38,23 @@ enum Step {
         records: u32,
     },
     /// Apply and durably commit each block of FILE in turn
-    Apply { dir: PathBuf, file: PathBuf },
+    Apply {
+        dir: PathBuf,
+        file: PathBuf,
+        /// The size of the store's caches, together
+        #[arg(long, value_name = "N", default_value_t = CACHE_MIB)]
+        cache_mib: usize,
+    },
+    /// Durably undo the last BLOCKS commits. QMDB does that by opening, so its time takes that in
+    Rollback { dir: PathBuf, blocks: usize },
 }
 
 #[derive(Subcommand)]
-enum NomtStep {
+enum QmdbStep {
     #[command(flatten)]
     Common(Step),
-    /// Durably undo the last BLOCKS commits
-    Rollback { dir: PathBuf, blocks: usize },
+    /// Delete as much of the log as the present state can do without
+    Prune { dir: PathBuf },
 }
 
 struct Outcome {
@@ -53,21 +64,25 @@ struct Outcome {
 
 fn main() -> Result<()> {
     let Outcome { time, root } = match Store::parse() {
-        Store::Nomt(NomtStep::Common(Step::Load { dir, file, records })) => {
+        Store::Nomt(Step::Load { dir, file, records }) => {
             nomt::load(vacant(&dir)?, Blocks::open(&file)?, records)
         }
-        Store::Nomt(NomtStep::Common(Step::Apply { dir, file })) => {
-            nomt::apply(loaded(&dir, nomt::MARKER)?, Blocks::open(&file)?)
+        Store::Nomt(Step::Apply { dir, file, cache_mib }) => {
+            nomt::apply(loaded(&dir, nomt::MARKER)?, Blocks::open(&file)?, cache_mib)
         }
-        Store::Nomt(NomtStep::Rollback { dir, blocks }) => {
+        Store::Nomt(Step::Rollback { dir, blocks }) => {
             nomt::rollback(loaded(&dir, nomt::MARKER)?, blocks)
         }
-        Store::Qmdb(Step::Load { dir, file, .. }) => {
+        Store::Qmdb(QmdbStep::Common(Step::Load { dir, file, .. })) => {
             qmdb::load(vacant(&dir)?, Blocks::open(&file)?)
         }
-        Store::Qmdb(Step::Apply { dir, file }) => {
-            qmdb::apply(loaded(&dir, qmdb::MARKER)?, Blocks::open(&file)?)
+        Store::Qmdb(QmdbStep::Common(Step::Apply { dir, file, cache_mib })) => {
+            qmdb::apply(loaded(&dir, qmdb::MARKER)?, Blocks::open(&file)?, cache_mib)
         }
+        Store::Qmdb(QmdbStep::Common(Step::Rollback { dir, blocks })) => {
+            qmdb::rollback(loaded(&dir, qmdb::MARKER)?, blocks)
+        }
+        Store::Qmdb(QmdbStep::Prune { dir }) => qmdb::prune(loaded(&dir, qmdb::MARKER)?),
     }?;
     println!(r#"{{"seconds": {}, "root": "{}"}}"#, time.as_secs_f64(), const_hex::encode(root));
     Ok(())

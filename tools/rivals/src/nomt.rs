@@ -6,14 +6,16 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use nomt::{IoUringPermission, KeyReadWrite, Nomt, Options, SessionParams};
 
-use crate::Outcome;
 use crate::changes::{Block, Blocks};
 use crate::ting_hash::TingHash;
+use crate::{CACHE_MIB, Outcome};
 
 /// A file that every NOMT directory has.
 pub const MARKER: &str = "meta";
 
 const LOAD_COMMIT_CHANGES: usize = 250_000;
+/// The upper pages, which NOMT always keeps.
+const PINNED_MIB: usize = 16;
 
 /// Loads in key order, so that each page is written about once. Large blocks of random keys would
 /// rewrite most leaves each time, which is slower and leaves the old copies as free space in `ln`.
@@ -30,8 +32,9 @@ pub fn load(dir: &Path, blocks: Blocks, records: u32) -> Result<Outcome> {
     })
 }
 
-pub fn apply(dir: &Path, mut blocks: Blocks) -> Result<Outcome> {
-    let store = open(measured_options(dir))?;
+pub fn apply(dir: &Path, mut blocks: Blocks, cache_mib: usize) -> Result<Outcome> {
+    ensure!(cache_mib >= 2 * PINNED_MIB, "NOMT needs {} MiB of caches", 2 * PINNED_MIB);
+    let store = open(measured_options(dir, cache_mib))?;
     timed(&store, || {
         while let Some(block) = blocks.read()? {
             commit(&store, block)?;
@@ -41,7 +44,7 @@ pub fn apply(dir: &Path, mut blocks: Blocks) -> Result<Outcome> {
 }
 
 pub fn rollback(dir: &Path, blocks: usize) -> Result<Outcome> {
-    let store = open(measured_options(dir))?;
+    let store = open(measured_options(dir, CACHE_MIB))?;
     timed(&store, || store.rollback(blocks))
 }
 
@@ -76,13 +79,12 @@ fn options(dir: &Path) -> Options {
     options
 }
 
-fn measured_options(dir: &Path) -> Options {
+fn measured_options(dir: &Path, cache_mib: usize) -> Options {
     let mut options = options(dir);
-    // 256 MiB in all, with the 16 MiB of upper pages that NOMT pins. Leaves get most: up to a few
-    // million records, lower pages are not stored but rebuilt from leaves, and beyond that a miss
-    // costs one read in either cache.
-    options.page_cache_size(32);
-    options.leaf_cache_size(208);
+    // Leaves get most: up to a few million records, lower pages are not stored but rebuilt from
+    // leaves, and beyond that a miss costs one read in either cache.
+    options.page_cache_size(cache_mib / 8);
+    options.leaf_cache_size(cache_mib - cache_mib / 8 - PINNED_MIB);
     options.prepopulate_page_cache(true);
     // Ting can undo every block of a run, so NOMT must too.
     options.rollback(true);

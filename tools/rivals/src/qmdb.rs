@@ -4,26 +4,26 @@ use std::num::NonZero;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use commonware_cryptography::{Sha256, sha256::Digest};
 use commonware_parallel::Rayon;
 use commonware_runtime::buffer::paged::{CacheRef, page_size};
 use commonware_runtime::{Runner as _, tokio};
 use commonware_storage::journal::contiguous::fixed;
-use commonware_storage::merkle::{full, mmb};
+use commonware_storage::merkle::{Location, full, mmb};
 use commonware_storage::qmdb::{current, floor::Proportional};
 use commonware_storage::translator::EightCap;
 
-use crate::Outcome;
 use crate::changes::{Block, Blocks};
+use crate::{CACHE_MIB, Outcome};
 
 /// A directory that every store made here has.
 pub const MARKER: &str = "log-blobs";
+/// The log's length and the root before each block of the last `apply`. QMDB counts no blocks.
+const COMMITS: &str = "rollback-commits";
 
 const THREADS: NonZero<usize> = NonZero::new(2).unwrap();
 const PAGE_BYTES: u32 = 4096;
-/// 256 MiB, shared by both journals. The index of keys is in memory besides, and has no bound.
-const CACHE_PAGES: NonZero<usize> = NonZero::new((256 << 20) / PAGE_BYTES as usize).unwrap();
 const BUFFER_BYTES: NonZero<usize> = NonZero::new(2 << 20).unwrap();
 const ITEMS_PER_FILE: NonZero<u64> = NonZero::new(1 << 20).unwrap();
 
@@ -40,30 +40,64 @@ type Db = current::unordered::fixed::Db<
     Rayon,
 >;
 
-pub fn load(dir: &Path, blocks: Blocks) -> Result<Outcome> {
-    run(dir, blocks, false)
-}
-
-/// Prunes nothing: the log is QMDB's undo data, and Ting keeps its own for every block of a run.
-pub fn apply(dir: &Path, blocks: Blocks) -> Result<Outcome> {
-    run(dir, blocks, true)
-}
-
-fn run(dir: &Path, mut blocks: Blocks, commit_each: bool) -> Result<Outcome> {
-    let runtime = tokio::Config::new().with_worker_threads(THREADS.get());
-    tokio::Runner::new(runtime.with_storage_directory(dir)).start(|context| async move {
-        let mut db = Db::init(context, config()?, None).await?;
+pub fn load(dir: &Path, mut blocks: Blocks) -> Result<Outcome> {
+    runner(dir).start(|context| async move {
+        let mut db = Db::init(context, config(CACHE_MIB)?, None).await?;
         let start = Instant::now();
         while let Some(block) = blocks.read()? {
             db = write(db, block).await?;
-            if commit_each {
-                db = db.commit().await?;
-            }
         }
-        // A commit syncs only the log, from which recovery rebuilds the tree. This syncs the rest.
-        let db = db.sync().await?;
-        Ok(Outcome { time: start.elapsed(), root: db.root().0 })
+        finish(db, start).await
     })
+}
+
+/// Prunes nothing: the log is QMDB's undo data, and Ting keeps its own for every block of a run.
+pub fn apply(dir: &Path, mut blocks: Blocks, cache_mib: usize) -> Result<Outcome> {
+    runner(dir).start(|context| async move {
+        let mut db = Db::init(context, config(cache_mib)?, None).await?;
+        let (start, mut commits) = (Instant::now(), vec![]);
+        while let Some(block) = blocks.read()? {
+            commits.push((*db.bounds().end, db.root().0));
+            db = write(db, block).await?.commit().await?;
+        }
+        let outcome = finish(db, start).await?;
+        std::fs::write(dir.join(COMMITS), borsh::to_vec(&commits)?)?;
+        Ok(outcome)
+    })
+}
+
+/// An open QMDB cannot rewind. It is opened at an earlier commit, which builds its index again.
+pub fn rollback(dir: &Path, blocks: usize) -> Result<Outcome> {
+    let commits = std::fs::read(dir.join(COMMITS)).context("run `apply` first")?;
+    let commits: Vec<(u64, [u8; 32])> = borsh::from_slice(&commits)?;
+    let earlier = commits.len().checked_sub(blocks).and_then(|kept| commits.get(kept));
+    let &(length, root) = earlier.context("only blocks of the last `apply` can be undone")?;
+    std::fs::remove_file(dir.join(COMMITS))?;
+    runner(dir).start(|context| async move {
+        let start = Instant::now();
+        let db = Db::init(context, config(CACHE_MIB)?, Some(Location::new(length))).await?;
+        ensure!(db.root().0 == root, "the root is not the earlier one");
+        finish(db, start).await
+    })
+}
+
+pub fn prune(dir: &Path) -> Result<Outcome> {
+    runner(dir).start(|context| async move {
+        let db = Db::init(context, config(CACHE_MIB)?, None).await?;
+        let (start, boundary) = (Instant::now(), db.sync_boundary());
+        finish(db.prune(boundary).await?, start).await
+    })
+}
+
+fn runner(dir: &Path) -> tokio::Runner {
+    let runtime = tokio::Config::new().with_worker_threads(THREADS.get());
+    tokio::Runner::new(runtime.with_storage_directory(dir))
+}
+
+/// A commit syncs only the log, from which recovery rebuilds the tree. This syncs the rest.
+async fn finish(db: Db, start: Instant) -> Result<Outcome> {
+    let db = db.sync().await?;
+    Ok(Outcome { time: start.elapsed(), root: db.root().0 })
 }
 
 async fn write(db: Db, block: Block) -> Result<Db> {
@@ -80,8 +114,10 @@ fn fixed_size(value: &[u8]) -> Digest {
     Digest(value.try_into().unwrap_or_else(|_| blake3::hash(value).into()))
 }
 
-fn config() -> Result<current::FixedConfig<EightCap, Rayon>> {
-    let page_cache = CacheRef::new(page_size(PAGE_BYTES), CACHE_PAGES);
+/// Both journals share the cache. The index of keys is in memory besides, and has no bound.
+fn config(cache_mib: usize) -> Result<current::FixedConfig<EightCap, Rayon>> {
+    let pages = NonZero::new((cache_mib << 20) / PAGE_BYTES as usize).context("no cache")?;
+    let page_cache = CacheRef::new(page_size(PAGE_BYTES), pages);
     Ok(current::FixedConfig {
         merkle_config: full::Config {
             journal_partition: "merkle".into(),
