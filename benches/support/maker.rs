@@ -100,11 +100,14 @@ impl Maker {
         let mut header =
             Header { height, parent, time_ms, nonce: self.branch.into(), ..self.tip.clone() };
         let mut run = Run::new(&self.vm, self, context(&header, &producer_data, Limits::DEV));
+        // A batch is checked twice as fast.
+        run.assume_signatures();
         let receipt = |transaction| match run.apply(transaction).unwrap() {
             Applied::Done(outcome) if outcome.receipt.status == 0 => outcome.receipt,
             _ => panic!("a transaction of block {height} fails"),
         };
         let receipts = transactions.iter().map(receipt).collect();
+        assert!(run.confirm_signatures());
         let changes = run.finish();
         self.apply(changes);
         header.state_root = self.tree.root;

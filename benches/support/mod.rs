@@ -11,7 +11,7 @@ use std::fs;
 use std::io::{Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use process::{Home, Running};
@@ -24,9 +24,13 @@ pub fn sizes(default: &[u64]) -> Vec<u64> {
     if given.is_empty() { default.into() } else { given }
 }
 
+/// Whether the command line has this word.
+pub fn named(name: &str) -> bool {
+    std::env::args().any(|argument| argument == name)
+}
+
 /// Runs the parts that the command line names, or all if it names none.
 pub fn run_named(parts: &[(&str, fn())]) {
-    let named = |name: &str| std::env::args().any(|argument| argument == name);
     let all = !parts.iter().any(|(name, _)| named(name));
     parts.iter().filter(|(name, _)| all || named(name)).for_each(|(_, run)| run());
 }
@@ -85,15 +89,23 @@ pub struct Timed {
 
 /// Runs a process to its end.
 pub fn measure(command: &mut Command) -> Timed {
+    attempt(command).unwrap_or_else(|status| panic!("{command:?} failed: {status}"))
+}
+
+/// As `measure`, for a process that may fail.
+pub fn attempt(command: &mut Command) -> Result<Timed, ExitStatus> {
     let (began, mut peak_mib, mut stdout) = (Instant::now(), 0.0, tempfile::tempfile().unwrap());
     let mut child = command.stdout(stdout.try_clone().unwrap()).spawn().unwrap();
     loop {
         peak_mib = memory_mib(child.id(), "VmHWM").unwrap_or(peak_mib);
         if let Some(status) = child.try_wait().unwrap() {
-            assert!(status.success(), "{command:?} failed");
+            if !status.success() {
+                return Err(status);
+            }
             let (seconds, mut output) = (began.elapsed().as_secs_f64(), vec![]);
             stdout.rewind().and_then(|()| stdout.read_to_end(&mut output)).unwrap();
-            return Timed { seconds, peak_mib, stdout: String::from_utf8_lossy(&output).into() };
+            let stdout = String::from_utf8_lossy(&output).into();
+            return Ok(Timed { seconds, peak_mib, stdout });
         }
         std::thread::sleep(
             Duration::from_millis(1) + began.elapsed().min(Duration::from_secs(1)) / 200,
