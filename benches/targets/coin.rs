@@ -1,58 +1,67 @@
-//! Importing signed transfers, against checking their signatures and nothing else.
+//! Importing signed transfers: the time, against checking their signatures and nothing else, and
+//! the space that their history takes.
 
 use ed25519_zebra::VerificationKey;
-use ting::programs::coin::{self, SigningKey, Terms};
+use ting::programs::coin::{self, SigningKey};
 
 use crate::Target::AtMost;
-use crate::row;
-use crate::support::maker::Maker;
+use crate::homes::{assert_at, copy, loaded};
+use crate::inputs::{self, ACCOUNTS, TRANSFERS};
 use crate::support::process::Home;
-use crate::support::{seconds, timed};
+use crate::support::{cool, seconds, sizes, timed};
+use crate::{is_large, millions, row, timed_row};
 
-const ACCOUNTS: usize = 50_000;
-const BLOCKS: usize = 1_000;
-/// As many as a production block holds.
-const BLOCK_TRANSFERS: usize = 186;
 /// What a transfer's signature covers.
 const MESSAGE_BYTES: usize = 185;
+/// Nothing is kept from one check to the next, so more keys would take no longer each.
+const KEYS: u64 = 1_000;
+const HISTORY: [&str; 3] = ["transaction_occurrences", "program_events", "program_event_topics"];
 
 pub fn run() {
-    let (home, mut maker, mut rng) = (Home::dev(), Maker::dev(), fastrand::Rng::with_seed(1));
-    let (chain_id, coin) = (maker.network.chain_id, maker.network.coin().unwrap());
-    let key = |number: usize| SigningKey::from(*blake3::hash(&number.to_le_bytes()).as_bytes());
-    let keys: Vec<_> = (0..ACCOUNTS).map(key).collect();
-    let (producer, mut nonces) = (coin::public_key(&keys[0]).to_vec(), vec![0; ACCOUNTS]);
-    let mut transfer = |from: usize, to: usize, amount| {
-        let (compute_limit, state_limit) = (coin::COMPUTE_LIMIT, coin::STATE_LIMIT);
-        let terms =
-            Terms { chain_id, coin, nonce: nonces[from], fee: 1, compute_limit, state_limit };
-        nonces[from] += 1;
-        terms.transfer(&keys[from], &coin::public_key(&keys[to]), amount)
-    };
-    let (funding, transfers) = (home.scratch("funding.dat"), home.scratch("transfers.dat"));
-    maker.write_to(&funding);
-    let funds = (1..ACCOUNTS).map(|to| transfer(0, to, 10_000));
-    let funds: Vec<_> = [coin::claim_reward(coin)].into_iter().chain(funds).collect();
-    funds.chunks(5_000).for_each(|block| _ = maker.block_of(block.into(), producer.clone()));
-    maker.write_to(&transfers);
-    for _ in 0..BLOCKS {
-        let any = |_| transfer(rng.usize(..ACCOUNTS), rng.usize(..ACCOUNTS), 1);
-        maker.block_of((0..BLOCK_TRANSFERS).map(any).collect(), producer.clone());
-    }
-    maker.close();
-    timed(&home, &["import", &funding]);
+    sizes(&ACCOUNTS).into_iter().for_each(among);
+}
 
+fn among(accounts: u64) {
+    let (inputs, large) = (inputs::transfers(accounts), is_large(accounts, ACCOUNTS));
+    let home = loaded(&[&inputs.bystanders, &inputs.funding]);
+    let (start, history_before) = (copy(&home), history_bytes(&home));
+    let import = |home: &Home| {
+        let alone = signatures_alone();
+        if large {
+            cool(&home.dir);
+        }
+        let import = timed(home, &["import", &inputs.measured.blocks]).seconds;
+        assert_at(home, &inputs.measured);
+        let [ours, theirs] = [import, alone].map(|time| time * 1e6 / TRANSFERS as f64);
+        (format!("{ours:.1} µs each; its signature alone {theirs:.1}"), import / alone)
+    };
+    let (how, most) = if large { (", from a cold start", 2.0) } else { ("", 1.5) };
+    let work = format!("Importing `coin` transfers among {} accounts{how}", millions(accounts));
+    timed_row(&work, "×", AtMost(most), import(&home), || import(&copy(&start)));
+
+    let grown = history_bytes(&home) - history_before;
+    let figures = format!("{:.1} MiB for {TRANSFERS} transfers", grown / f64::from(1 << 20));
+    row("Their history rows, each", &figures, (grown / TRANSFERS as f64, " bytes"), AtMost(100.0));
+}
+
+/// The seconds that as many signatures as there are transfers take.
+fn signatures_alone() -> f64 {
     let message = [7; MESSAGE_BYTES];
+    let key = |number: u64| SigningKey::from(*blake3::hash(&number.to_le_bytes()).as_bytes());
     let signed: Vec<_> =
-        keys.iter().map(|key| (coin::public_key(key), key.sign(&message))).collect();
-    let alone = seconds(|| {
-        for (key, signature) in signed.iter().cycle().take(BLOCKS * BLOCK_TRANSFERS) {
+        (0..KEYS).map(key).map(|key| (coin::public_key(&key), key.sign(&message))).collect();
+    seconds(|| {
+        for (key, signature) in signed.iter().cycle().take(TRANSFERS) {
             VerificationKey::try_from(*key).unwrap().verify(signature, &message).unwrap();
         }
-    });
-    let import = timed(&home, &["import", &transfers]).seconds;
-    assert_eq!(home.status()["state_root"], maker.tip.state_root.to_string());
-    let [ours, theirs] = [import, alone].map(|time| time * 1e6 / (BLOCKS * BLOCK_TRANSFERS) as f64);
-    let figures = format!("{ours:.1} µs each; its signature alone {theirs:.1}");
-    row("Importing `coin` transfers", &figures, (import / alone, "×"), AtMost(1.5));
+    })
+}
+
+fn history_bytes(home: &Home) -> f64 {
+    let stats = home.json(&["db", "stats"]);
+    let bytes = |name: &str| {
+        let table = stats["tables"].as_array().unwrap().iter().find(|it| it["name"] == name);
+        table.unwrap_or_else(|| panic!("no table is named {name}"))["disk_bytes"].as_f64().unwrap()
+    };
+    HISTORY.into_iter().map(bytes).sum()
 }

@@ -7,50 +7,45 @@ use std::time::{Duration, Instant};
 use ting::internals::protocol::EMPTY_BLOCK_BYTES;
 
 use crate::Target::{AtLeast, AtMost};
-use crate::row;
-use crate::support::maker::Maker;
+use crate::inputs::{self, EMPTY_BLOCKS as BLOCKS};
 use crate::support::process::Home;
 use crate::support::{memory_mib, seconds, start, timed};
+use crate::{row, timed_row};
 
-const BLOCKS: u64 = 1_000_000;
 const TENTH: u64 = BLOCKS / 10;
 const PROBE_SYNCS: u32 = 2_000;
 
 pub fn run() {
-    let (scratch, mut maker) = (Home::empty(), Maker::dev());
-    let mut write = |tenth| {
-        let path = scratch.scratch(&format!("{tenth}.dat"));
-        maker.write_to(&path);
-        (0..TENTH).for_each(|_| _ = maker.block(&[]));
-        maker.close();
-        path
-    };
-    let tenths: Vec<_> = (0..10).map(&mut write).collect();
+    let tenths: Vec<_> = inputs::empty_tenths().into_iter().map(|batch| batch.blocks).collect();
     let (short, long) = (Home::dev(), Home::dev());
-    let synced = syncs_a_second(&scratch);
-    let (seconds, first, last) = import(&long, &tenths);
-    let (rate, least) = (BLOCKS as f64 / seconds, (25.0 * synced).min(30_000.0).round());
-    let figures = format!("one write and sync a block: {synced:.0}/s");
-    row("Importing 1M empty blocks", &figures, (rate, "/s"), AtLeast(least));
-    let figures = format!("{last:.2} s, {first:.2} s");
-    row("Its last tenth against its first", &figures, (last / first, "×"), AtMost(1.5));
+    let synced = syncs_a_second(&Home::empty());
+    let measure = |home: &Home| {
+        let (seconds, first, last) = import(home, &tenths);
+        let rate = (format!("one write and sync a block: {synced:.0}/s"), BLOCKS as f64 / seconds);
+        (rate, (format!("{last:.2} s, {first:.2} s"), last / first))
+    };
+    let ((rate, slowing), least) = (measure(&long), (25.0 * synced).min(30_000.0).round());
+    let again = || measure(&Home::dev());
+    timed_row("Importing 1M empty blocks", "/s", AtLeast(least), rate, || again().0);
+    timed_row("Its last tenth against its first", "×", AtMost(1.5), slowing, || again().1);
 
     timed(&short, &["import", &tenths[0]]);
-    let mut best = [(f64::MAX, 0.0); 2];
-    for (home, which) in [(&short, 0), (&long, 1)].repeat(9) {
-        let (node, _, seconds) = start(home);
-        let memory = memory_mib(node.child.id(), "VmRSS").unwrap();
-        best[which] = (seconds.min(best[which].0), memory.max(best[which].1));
-        node.stop();
-    }
-    let [(short, _), (long, memory)] = best;
-    let figures = format!("{:.0} ms, {:.0} ms", long * 1e3, short * 1e3);
-    row(
-        "Start to first status, 1M against 0.1M blocks",
-        &figures,
-        (long / short, "×"),
-        AtMost(1.2),
-    );
+    let mut memory = 0f64;
+    let mut starts = || {
+        let mut best = [f64::MAX; 2];
+        for (home, which) in [(&short, 0), (&long, 1)].repeat(9) {
+            let (node, _, seconds) = start(home);
+            best[which] = best[which].min(seconds);
+            if which == 1 {
+                memory = memory.max(memory_mib(node.child.id(), "VmRSS").unwrap());
+            }
+            node.stop();
+        }
+        let [short, long] = best;
+        (format!("{:.0} ms, {:.0} ms", long * 1e3, short * 1e3), long / short)
+    };
+    let work = "Start to first status, 1M against 0.1M blocks";
+    timed_row(work, "×", AtMost(1.2), starts(), starts);
     row("Memory after a restart, 1M blocks", "", (memory, " MiB"), AtMost(64.0));
 }
 

@@ -1,4 +1,4 @@
-//! State churn on a small and a large state: speed, memory, disk, starts and a crash.
+//! State churn on a small and a large state: speed, memory, disk, mining, starts and a crash.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -6,37 +6,41 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::Target::{self, AtLeast, AtMost};
-use crate::rivals::{self, Rival};
-use crate::row;
+use crate::cap::{self, CAP_MIB};
+use crate::homes::{assert_at, copy, loaded};
+use crate::inputs::{self, Churn, IMPORTED_BLOCKS, RECORDS, SINGLE_BLOCKS, UNDONE_BLOCKS};
+use crate::rivals::{self, Rival, Run};
 use crate::support::churn::BLOCK_CHANGES;
 use crate::support::process::{Home, eventually};
-use crate::support::{blocks_in, cool, disk_mib, seconds, sizes, start, timed};
-use crate::workload::{Batch, Workload};
+use crate::support::{Timed, blocks_in, cool, disk_mib, seconds, sizes, start, timed};
+use crate::workload::Batch;
+use crate::{Figures, is_large, millions, mining, row, timed_row};
 
-const BLOCKS: usize = 1_000;
-const SINGLE_BLOCKS: usize = 512;
-const UNDONE_BLOCKS: usize = 64;
-const CRASH_BLOCKS: usize = 2_000;
 /// Just short of what makes the node force its commits.
 const UNFORCED_TIME: Duration = Duration::from_millis(7_500);
-const DEFAULT_WINDOW: u64 = 43_200;
-/// From here on a small server's memory does not hold the state, so each run starts cold.
-const LARGE_RECORDS: u64 = 10_000_000;
 
 pub fn run() {
     rivals::build();
-    let sizes = sizes(&[1_000_000, LARGE_RECORDS]);
-    let starts: Vec<_> = sizes.iter().map(|&records| Contest::run(records)).collect();
-    if let ([small, large], [short, long]) = (&sizes[..], &starts[..]) {
-        let work =
-            format!("Start to first status, {} against {} records", name(*large), name(*small));
-        let figures = format!("{:.0} ms, {:.0} ms", long * 1e3, short * 1e3);
-        row(&work, &figures, (long / short, "×"), AtMost(1.2));
+    let sizes = sizes(&RECORDS);
+    let homes: Vec<_> = sizes.iter().map(|&records| Contest::run(records)).collect();
+    if let [small, large] = sizes[..] {
+        let starts = || {
+            let [short, long] = [&homes[0], &homes[1]].map(best_start);
+            (format!("{:.0} ms, {:.0} ms", long * 1e3, short * 1e3), long / short)
+        };
+        let [small, large] = [small, large].map(millions);
+        let work = format!("Start to first status, {large} against {small} records");
+        timed_row(&work, "×", AtMost(1.2), starts(), starts);
     }
 }
 
-fn name(records: u64) -> String {
-    format!("{}M", records as f64 / 1e6)
+fn best_start(home: &Home) -> f64 {
+    let restart = |_| {
+        let (node, _, seconds) = start(home);
+        node.stop();
+        seconds
+    };
+    (0..9).map(restart).fold(f64::MAX, f64::min)
 }
 
 fn size(home: &Home) -> f64 {
@@ -47,152 +51,249 @@ fn rate(blocks: usize, seconds: f64) -> f64 {
     (blocks * BLOCK_CHANGES) as f64 / seconds
 }
 
-/// The node and NOMT, which hold the same records between any two rows.
+/// The seconds to post each block and wait until it is connected, and for the forced close.
+pub fn post_each(home: &Home, blocks: &[Vec<u8>]) -> f64 {
+    let node = home.start(&[]);
+    seconds(|| {
+        for block in blocks {
+            assert_eq!(node.post("/v1/blocks", block).ok()["result"], "connected");
+        }
+        node.stop();
+    })
+}
+
+/// QMDB's root depends on its history, so only NOMT's can be compared.
+fn checked(rival: &Rival, run: Run, batch: &Batch) -> Run {
+    assert!(rival.name != "NOMT" || run.root == batch.root, "NOMT has another root");
+    run
+}
+
+/// The node and its rivals, which hold the same records between any two rows.
+///
+/// A row's first measurement moves them on, so it keeps copies for the repeats beforehand.
 struct Contest {
     records: u64,
+    large: bool,
+    inputs: Churn,
     home: Home,
     nomt: Rival,
+    qmdb: Rival,
 }
 
 impl Contest {
-    /// Returns the seconds from a start to the first status.
-    fn run(records: u64) -> f64 {
-        let mut workload = Workload::new();
-        let (load, churn) = (workload.load(records), workload.churn(BLOCKS));
-        let kept = workload.churn(SINGLE_BLOCKS - UNDONE_BLOCKS);
-        let [undone, unforced, backlog] =
-            [UNDONE_BLOCKS, SINGLE_BLOCKS, CRASH_BLOCKS].map(|blocks| workload.churn(blocks));
-        drop(workload.maker);
-
-        // The load is not measured. Its undo data would be as large as the state.
-        let home = Home::dev();
-        timed(home.configure(json!({ "undo_window": 1 })), &["import", &load.blocks]);
-        eventually("it is pruned", || {
-            (home.status()["undo_pruned"] == load.height - 1).then_some(())
+    /// Returns the node as it was after the single blocks.
+    fn run(records: u64) -> Home {
+        let inputs = inputs::churn(records);
+        let (home, [nomt, qmdb]) = std::thread::scope(|scope| {
+            let load = |name| Rival::load(name, &inputs.load, records);
+            let rivals = scope.spawn(move || ["NOMT", "QMDB"].map(load));
+            (loaded(&[&inputs.load]), rivals.join().unwrap())
         });
-        home.configure(json!({ "undo_window": DEFAULT_WINDOW }));
-        let this = Self { records, home, nomt: Rival::load("nomt", &load, records) };
-        let running_mib = this.import(&churn, Rival::load("qmdb", &load, records));
-        this.disk(running_mib);
-        this.one_at_a_time([&kept, &undone]);
-        this.disconnect(&kept);
-        let restart = |_| {
-            let (node, _, seconds) = start(&this.home);
-            node.stop();
-            seconds
-        };
-        let start_seconds = (0..9).map(restart).fold(f64::MAX, f64::min);
-        this.crash(&unforced, &backlog);
-        start_seconds
+        let this = Self { records, large: is_large(records, RECORDS), inputs, home, nomt, qmdb };
+        let running_mib = this.import_rows();
+        this.disk_rows(running_mib);
+        this.single_rows();
+        let connected = copy(&this.home);
+        this.disconnect_row(&connected);
+        this.crash_row(&connected);
+        connected
     }
 
-    fn row(&self, work: &str, figures: String, figure: (f64, &str), target: Target) {
-        row(&format!("{work}, {}", name(self.records)), &figures, figure, target);
+    fn work(&self, work: &str) -> String {
+        format!("{work}, {}", millions(self.records))
     }
 
-    fn is_large(&self) -> bool {
-        self.records >= LARGE_RECORDS
-    }
+    /// Returns the most that chain.redb took during the import, in MiB.
+    fn import_rows(&self) -> f64 {
+        let batch = &self.inputs.imported;
+        let (home, nomt, qmdb) = (copy(&self.home), self.nomt.copy(), self.qmdb.copy());
+        let apply = |rival: &Rival| self.apply(rival, &batch.changes(), batch);
+        let (ours, running_mib) = self.import(&self.home);
+        let (by_nomt, by_qmdb) = (apply(&self.nomt), apply(&self.qmdb));
 
-    fn assert_roots(&self, nomt: &str, batch: &Batch) {
-        assert_eq!([self.home.status()["state_root"].as_str().unwrap(), nomt], [&batch.root; 2]);
-    }
-
-    /// Returns the most that chain.redb took meanwhile, in MiB.
-    fn import(&self, churn: &Batch, qmdb: Rival) -> f64 {
-        if self.is_large() {
-            cool(&self.home.dir);
-            _ = (self.nomt.cool(), qmdb.cool());
+        let (over_nomt, over_qmdb) = if self.large { (2.0, 1.0) } else { (4.0, 2.0) };
+        for (work, rival, theirs, least) in [
+            ("Churn by import", &nomt, &by_nomt, over_nomt),
+            ("The same", &qmdb, &by_qmdb, over_qmdb),
+        ] {
+            let figures = |ours: &Timed, theirs: &Run| {
+                let [ours, theirs] =
+                    [ours.seconds, theirs.seconds].map(|time| rate(IMPORTED_BLOCKS, time));
+                (format!("{ours:.0} changes/s; {} {theirs:.0}", rival.name), ours / theirs)
+            };
+            let again = || {
+                let (ours, _) = self.import(&copy(&home));
+                figures(&ours, &apply(&rival.copy()))
+            };
+            timed_row(&self.work(work), "×", AtLeast(least), figures(&ours, theirs), again);
         }
-        let (ours, running_mib) = std::thread::scope(|scope| {
-            let (import, mut most) =
-                (scope.spawn(|| timed(&self.home, &["import", &churn.blocks])), 0f64);
-            while !import.is_finished() {
-                most = most.max(size(&self.home));
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            (import.join().unwrap(), most)
-        });
-        let [nomt, qmdb] = [&self.nomt, &qmdb].map(|rival| rival.run("apply", &[&churn.changes]));
-        self.assert_roots(&nomt.root, churn);
 
-        let against = |theirs: f64, name| {
-            let (ours, theirs) = (rate(BLOCKS, ours.seconds), rate(BLOCKS, theirs));
-            (format!("{ours:.0} changes/s; {name} {theirs:.0}"), (ours / theirs, "×"))
-        };
-        let (figures, ratio) = against(nomt.seconds, "NOMT");
-        self.row(
-            "Churn by import",
-            figures,
-            ratio,
-            AtLeast(if self.is_large() { 2.0 } else { 4.0 }),
-        );
-        let (figures, ratio) = against(qmdb.seconds, "QMDB");
-        let unless_large = |target| if self.is_large() { Target::None } else { target };
-        self.row("The same", figures, ratio, unless_large(AtLeast(1.0)));
-        let [ours, nomt, qmdb] = [ours.peak_mib, nomt.peak_mib, qmdb.peak_mib];
-        let figures = format!("{ours:.0} MiB; NOMT {nomt:.0}, QMDB {qmdb:.0}");
-        let target = if self.is_large() { AtMost(1.0) } else { Target::None };
-        self.row("Its peak memory, against NOMT's", figures, (ours / nomt, "×"), target);
+        let [our_mib, nomt_mib, qmdb_mib] = [ours.peak_mib, by_nomt.peak_mib, by_qmdb.peak_mib];
+        let figures = format!("{our_mib:.0} MiB; NOMT {nomt_mib:.0}, QMDB {qmdb_mib:.0}");
+        let target = if self.large { AtMost(1.0) } else { Target::None };
+        let work = self.work("Its peak memory, against NOMT's");
+        row(&work, &figures, (our_mib / nomt_mib, "×"), target);
+        if self.large {
+            self.capped_row(&home, (&nomt, &by_nomt), (&qmdb, &by_qmdb));
+        }
         running_mib
     }
 
-    /// Compacts a backup, so that the rows that follow meet the file as it was running.
-    fn disk(&self, running: f64) {
-        let copy = Home::empty();
-        self.home.ok(&["backup", copy.dir.to_str().unwrap()]);
+    fn import(&self, home: &Home) -> (Timed, f64) {
+        if self.large {
+            cool(&home.dir);
+        }
+        let (batch, mut most_mib) = (&self.inputs.imported, 0f64);
+        let import = std::thread::scope(|scope| {
+            let import = scope.spawn(|| timed(home, &["import", &batch.blocks]));
+            while !import.is_finished() {
+                most_mib = most_mib.max(size(home));
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            import.join().unwrap()
+        });
+        assert_at(home, batch);
+        (import, most_mib)
+    }
+
+    fn apply(&self, rival: &Rival, changes: &str, last: &Batch) -> Run {
+        if self.large {
+            rival.cool();
+        }
+        checked(rival, rival.run("apply", &[changes]), last)
+    }
+
+    /// Takes the stores as they were before the import, and each rival's run without a cap.
+    fn capped_row(&self, home: &Home, nomt: (&Rival, &Run), qmdb: (&Rival, &Run)) {
+        let batch = &self.inputs.imported;
+        let ours = || {
+            let home = copy(home);
+            // A page counts towards the cap only if the capped process is the first to read it.
+            cool(&home.dir);
+            cool(&batch.blocks);
+            let mut import = home.command(&["import", &batch.blocks]);
+            import.env("TING_LOG", "error");
+            let import = cap::run(import, &home.dir)?;
+            assert_at(&home, batch);
+            Some(rate(IMPORTED_BLOCKS, import.seconds))
+        };
+        let theirs = |(rival, free): (&Rival, &Run)| {
+            let run = rival.apply_capped(&batch.changes(), free.peak_mib)?;
+            Some(rate(IMPORTED_BLOCKS, checked(rival, run, batch).seconds))
+        };
+        let shown = |rate: Option<f64>| rate.map_or("does not fit".into(), |it| format!("{it:.0}"));
+        let qmdb = shown(theirs(qmdb));
+        let figures = || {
+            let Some(ours) = ours() else { return ("killed for its memory".into(), 0.0) };
+            let (capped, free) = (theirs(nomt), rate(IMPORTED_BLOCKS, nomt.1.seconds));
+            let instead = format!("does not fit, and is compared at its {free:.0} without a cap");
+            let nomt = capped.map_or(instead, |rate| format!("{rate:.0}"));
+            (
+                format!("{ours:.0} changes/s; NOMT {nomt}, QMDB {qmdb}"),
+                ours / capped.unwrap_or(free),
+            )
+        };
+        let work = self.work(&format!("Import with {CAP_MIB} MiB in all ({})", cap::method()));
+        timed_row(&work, "×", AtLeast(4.0), figures(), figures);
+    }
+
+    /// Compacts a copy, so that the rows that follow meet the file as it was running.
+    fn disk_rows(&self, running: f64) {
+        let copy = copy(&self.home);
         copy.ok(&["compact"]);
         let compacted = size(&copy);
         let figures = format!("{running:.0} MiB; compacted {compacted:.0}");
-        self.row("chain.redb while running", figures, (running / compacted, "×"), AtMost(2.5));
+        let work = self.work("chain.redb while running");
+        row(&work, &figures, (running / compacted, "×"), AtMost(2.5));
+
         copy.configure(json!({ "undo_window": 1 })).status();
         copy.ok(&["compact"]);
-        let (ours, nomt) = (size(&copy), self.nomt.disk_mib());
-        let figures = format!("{ours:.0} MiB; NOMT {nomt:.0}");
-        self.row("Compacted, without undo data", figures, (ours / nomt, "×"), AtMost(1.25));
+        self.qmdb.run("prune", &[]);
+        let (ours, nomt, qmdb) = (size(&copy), self.nomt.disk_mib(), self.qmdb.disk_mib());
+        let figures = format!("{ours:.0} MiB; NOMT {nomt:.0}, QMDB {qmdb:.0}");
+        row(&self.work("Compacted, without undo data"), &figures, (ours / nomt, "×"), AtMost(1.0));
     }
 
-    /// Posts each block, and waits until it is connected. The time runs on to the forced close.
-    fn one_at_a_time(&self, batches: [&Batch; 2]) {
+    /// Blocks that come one at a time: from a peer, and on the small state from the node's miner.
+    fn single_rows(&self) {
+        let batches @ [first, last] = [&self.inputs.kept, &self.inputs.undone];
         let blocks = batches.map(|batch| blocks_in(&batch.blocks)).concat();
-        if self.is_large() {
-            cool(&self.home.dir);
-        }
-        let node = self.home.start(&[]);
-        let ours = seconds(|| {
-            for block in &blocks {
-                assert_eq!(node.post("/v1/blocks", block).ok()["result"], "connected");
+        let changes = batches.map(|batch| std::fs::read(batch.changes()).unwrap()).concat();
+        let changes = self.home.write("changes", changes);
+        cool(&changes);
+        let (home, nomt) = (copy(&self.home), self.nomt.copy());
+        let theirs = |rival: &Rival| rate(SINGLE_BLOCKS, self.apply(rival, &changes, last).seconds);
+        let qmdb = theirs(&self.qmdb);
+        let figures = |home: &Home, nomt: &Rival| {
+            if self.large {
+                cool(&home.dir);
             }
-            node.stop();
-        });
-        let changes = batches.map(|batch| std::fs::read(&batch.changes).unwrap()).concat();
-        let nomt = self.nomt.run("apply", &[&self.home.write("changes", changes)]);
-        self.assert_roots(&nomt.root, batches[1]);
-        let [ours, nomt] = [ours, nomt.seconds].map(|time| rate(blocks.len(), time));
-        let figures = format!("{ours:.0} changes/s; NOMT {nomt:.0}");
-        self.row("One block at a time", figures, (ours / nomt, "×"), AtLeast(1.0));
+            let (ours, nomt) = (rate(SINGLE_BLOCKS, post_each(home, &blocks)), theirs(nomt));
+            assert_at(home, last);
+            (format!("{ours:.0} changes/s; NOMT {nomt:.0}, QMDB {qmdb:.0}"), ours / nomt)
+        };
+        let (work, least) = (self.work("One block at a time"), if self.large { 2.0 } else { 5.0 });
+        let again = || figures(&copy(&home), &nomt.copy());
+        timed_row(&work, "×", AtLeast(least), figures(&self.home, &self.nomt), again);
+
+        if !self.large {
+            let mine = || mining::against_connecting(&home, first);
+            timed_row(
+                &self.work("Mining a block of 1,000 changes"),
+                "×",
+                AtMost(2.0),
+                mine(),
+                mine,
+            );
+        }
     }
 
-    fn disconnect(&self, kept: &Batch) {
-        let ours = timed(&self.home, &["invalidate", &(kept.height + 1).to_string()]).seconds;
-        let nomt = self.nomt.run("rollback", &[&UNDONE_BLOCKS.to_string()]);
-        self.assert_roots(&nomt.root, kept);
-        let figures = format!("{ours:.2} s; NOMT {:.2}", nomt.seconds);
-        self.row("Disconnecting 64 blocks", figures, (nomt.seconds / ours, "×"), AtLeast(1.0));
+    fn disconnect_row(&self, connected: &Home) {
+        let (nomt, count) = (self.nomt.copy(), UNDONE_BLOCKS.to_string());
+        let theirs = |rival: &Rival| {
+            checked(rival, rival.run("rollback", &[&count]), &self.inputs.kept).seconds
+        };
+        let qmdb = theirs(&self.qmdb);
+        let figures = |home: &Home, nomt: &Rival| {
+            let (ours, nomt) = (self.disconnect(home), theirs(nomt));
+            let qmdb = format!("QMDB {qmdb:.2}, which rewinds only by reopening");
+            (format!("{ours:.2} s; NOMT {nomt:.2}, {qmdb}"), nomt / ours)
+        };
+        let again = || figures(&copy(connected), &nomt.copy());
+        let work = self.work("Disconnecting 64 blocks");
+        timed_row(&work, "×", AtLeast(2.0), figures(&self.home, &self.nomt), again);
+    }
+
+    fn disconnect(&self, home: &Home) -> f64 {
+        let kept = &self.inputs.kept;
+        let seconds = timed(home, &["invalidate", &(kept.height + 1).to_string()]).seconds;
+        assert_at(home, kept);
+        seconds
+    }
+
+    fn crash_row(&self, connected: &Home) {
+        let again = || {
+            let home = copy(connected);
+            self.disconnect(&home);
+            self.crash(&home)
+        };
+        let work = self.work("Serving after `kill -9` in mid-import");
+        timed_row(&work, " s", AtMost(15.0), self.crash(&self.home), again);
     }
 
     /// Kills a node that has as much unforced work as it allows, and an import stored on top of it.
-    fn crash(&self, singles: &Batch, backlog: &Batch) {
-        let mark = self.home.status()["marks"][0].clone();
-        self.home.ok(&["reconsider", mark.as_str().unwrap()]);
-        let node = self.home.start(&[]);
+    fn crash(&self, home: &Home) -> Figures {
+        let (singles, backlog) = (&self.inputs.unforced, &self.inputs.backlog);
+        let mark = home.status()["marks"][0].clone();
+        home.ok(&["reconsider", mark.as_str().unwrap()]);
+        let node = home.start(&[]);
         let (mut blocks, began) = (blocks_in(&singles.blocks).into_iter(), Instant::now());
         while began.elapsed() < UNFORCED_TIME
             && let Some(block) = blocks.next()
         {
             node.post("/v1/blocks", &block).ok();
         }
-        let mut import = self.home.command(&["import", &singles.blocks, &backlog.blocks]);
+        let mut import = home.command(&["import", &singles.blocks, &backlog.blocks]);
         let mut import = import.stderr(Stdio::null()).spawn().unwrap();
         let height = |status: &Value, of: &str| status[of].as_u64().unwrap();
         let shown = eventually("a backlog is stored", || {
@@ -201,7 +302,7 @@ impl Contest {
         });
         node.kill();
         assert!(!import.wait().unwrap().success(), "the import ended before the kill");
-        let (node, status, seconds) = start(&self.home);
+        let (node, status, seconds) = start(home);
         node.stop();
         let [before, after] = [&shown, &status].map(|status| height(status, "height"));
         let unforced = before - height(&shown["durability"], "forced_height");
@@ -210,6 +311,6 @@ impl Contest {
             "{unforced} blocks were unforced; the tip is {:+}, with {left} to go",
             after as i64 - before as i64
         );
-        self.row("Serving after `kill -9` in mid-import", figures, (seconds, " s"), AtMost(15.0));
+        (figures, seconds)
     }
 }
