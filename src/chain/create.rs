@@ -29,6 +29,7 @@ pub fn create(setup: &Setup) -> Result<()> {
         past_genesis |= first.length()? > GENESIS_FRAME.end().offset;
     }
     let file = &setup.settings.store.file;
+    finish_move(setup)?;
     // An empty file is how a mount or a link is made ready for a database.
     if dir.length(file)? > 0 {
         return Ok(());
@@ -42,6 +43,25 @@ pub fn create(setup: &Setup) -> Result<()> {
         write_marks(dir, &Marks::default())?;
     }
     database(setup, frame)
+}
+
+/// A database that is a mount is overwritten by its replacement, the first page last. If a crash
+/// cut that short, this does it again.
+fn finish_move(setup: &Setup) -> Result<()> {
+    let (dir, file, mut new) = (&setup.dir, &setup.settings.store.file, setup.database());
+    new.options.file = dir.resolve(file).with_added_extension("new");
+    if !dir.exists(&new.options.file)? || !dir.exists(file)? {
+        return Ok(());
+    }
+    let (old, mut start) = (dir.open(file, Mode::Read)?, [0; 8]);
+    if old.length()? >= start.len() as u64 {
+        old.read_at(0, &mut start)?;
+    }
+    match (start == [0; 8]).then(|| new.inspect(true).map(drop)) {
+        Some(Ok(())) => dir.rename(&new.options.file, file),
+        Some(Err(error)) if !error.needs_operator() => Err(error),
+        _ => Ok(()),
+    }
 }
 
 /// Writes the genesis frame, in place of any first segment.

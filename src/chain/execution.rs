@@ -8,7 +8,8 @@ use super::pace::{PATIENCE, Pace};
 use super::settings::Setup;
 use crate::error::{Result, StorageError, ensure_sound};
 use crate::execute::{Fault, Pending, Proved, Verdict};
-use crate::protocol::CheckedBlock;
+use crate::programs::coin::{Account, Credit};
+use crate::protocol::{CheckedBlock, ContractId, RecordKey};
 use crate::store::sizes::Load;
 use crate::store::{BlockKey, Executed, Signal};
 
@@ -74,6 +75,7 @@ impl Execution {
         self.load = Load { records: view.metadata.records, ..Load::default() };
         for key in blocks {
             let Some(block) = body(known, key)? else { break };
+            view.fetch(&**clock, &accounts(known.setup.network.coin(), &block));
             let limits = known.index.entry(key)?.limits;
             match state.execute(vm, &block, limits) {
                 Ok(true) => {}
@@ -125,6 +127,17 @@ impl Execution {
         log::debug!("wrote {} changes in {took:.1?}", self.load.changes);
         self.pace.wrote(&self.load, took);
     }
+}
+
+/// The accounts that a block's events name. Its programs will read those, if it is valid.
+fn accounts(coin: Option<ContractId>, block: &CheckedBlock) -> Vec<RecordKey> {
+    let Some(coin) = coin else { return vec![] };
+    let events = block.receipts.iter().flat_map(|receipt| &receipt.events);
+    let credits = events.filter_map(|event| Credit::of(&coin, event));
+    let mut keys: Vec<_> = credits.flat_map(|credit| [credit.sender, credit.recipient]).collect();
+    keys.sort_unstable();
+    keys.dedup();
+    keys.iter().map(|key| Account::record_key(&coin, key)).collect()
 }
 
 /// The verdict on a child of the tip, unless its frame no longer reads back.

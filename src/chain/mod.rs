@@ -152,6 +152,13 @@ impl Chain {
     /// Measures the free space. Without room, the commits so far are forced while that still fits.
     pub fn check_disk(&mut self) -> Result<()> {
         self.reader().check_usable()?;
+        let settings = &self.setup.settings;
+        let spare =
+            self.setup.database().spare_bytes(&settings.store.file, settings.min_free_bytes)?;
+        // With some to spare, since a replay or another program may be filling the disk.
+        if self.reader().unforced_disk_bytes() > spare / 2 {
+            self.force(Reason::LowDisk)?;
+        }
         self.room.measure(self.intake.queue.unwritten_bytes())?;
         if self.room.is_storing() { Ok(()) } else { self.force(Reason::LowDisk) }
     }

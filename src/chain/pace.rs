@@ -18,17 +18,12 @@ pub(super) const LONG_STEP: Duration = Duration::from_secs(40);
 pub(super) const OPENING_STEP: Duration = Duration::from_secs(4);
 
 /// What writing takes on a small server with a fast disk, until a step has been timed.
-const CHANGE_SECONDS: f64 = 1.5e-6;
-const REWRITTEN_RECORD_SECONDS: f64 = 1.2e-6;
+const CHANGE_SECONDS: f64 = 0.8e-6;
+const REWRITTEN_RECORD_SECONDS: f64 = 0.5e-6;
 const HISTORY_ROW_SECONDS: f64 = 5e-6;
 const BYTE_SECONDS: f64 = 2e-9;
 /// Shorter writes are mostly fixed costs, which say nothing about long ones.
 const TELLING_SECONDS: f64 = 0.02;
-
-/// The old pages stay until the commit, so the file has to hold both. From this many records on,
-/// a step rewrites no more than a share of them.
-const CAPPED_FROM_RECORDS: f64 = 3e6;
-const MOST_REWRITTEN: f64 = 0.86;
 
 /// How long writing should take, before any step has been timed.
 fn seconds(load: &Load) -> f64 {
@@ -69,9 +64,7 @@ impl Pace {
 
     /// Whether a step that has executed for `elapsed` has enough.
     pub fn is_full(&self, elapsed: Duration, load: &Load) -> bool {
-        elapsed >= EXECUTION_TIME
-            || elapsed + self.writing_time(load) >= self.step_time
-            || (load.records as f64 >= CAPPED_FROM_RECORDS && load.rewritten() >= MOST_REWRITTEN)
+        elapsed >= EXECUTION_TIME || elapsed + self.writing_time(load) >= self.step_time
     }
 
     pub fn wrote(&mut self, load: &Load, took: Duration) {
@@ -110,11 +103,5 @@ mod tests {
         assert!(changes_in_a_step(&pace, records) < first / 9);
         (0..4).for_each(|_| pace.wrote(&load, LONG_STEP / 2));
         assert!(changes_in_a_step(&pace, records) > first);
-    }
-
-    #[test]
-    fn a_step_leaves_some_of_a_large_state_alone() {
-        assert_eq!(changes_in_a_step(&Pace::default(), 10_000_000), 518_000);
-        assert!(changes_in_a_step(&Pace::default(), 1_000_000) > 10_000_000);
     }
 }

@@ -6,7 +6,7 @@ use super::Mempool;
 use super::debit::Debit;
 use super::pool::Entry;
 use super::rejection::{NotTaken, Rejection, Verdict};
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::programs::coin::{self, Account, PublicKey};
 use crate::protocol::{
     Action, Capacity, EMPTY_BLOCK_BYTES, Limits, Receipt, RecordKey, Transaction, TxId, Usage,
@@ -52,13 +52,17 @@ pub(super) fn usage_of(transaction: &Transaction, receipt: &Receipt) -> Usage {
     usage
 }
 
-/// The first canonical place of a transaction at these heights, by the index alone. Only a
-/// transaction whose id was ground to begin with the same 64 bits could be taken for it.
+/// The first canonical place of a transaction at these heights, nearly always by the index alone.
+/// Only one whose id was ground to begin with the same 64 bits could be taken for it.
 pub(super) fn find_occurrence(view: &View, id: TxId, heights: (u64, u64)) -> Result<Option<Place>> {
     let mut found = None;
     view.blocks_with(&Subject::Transaction(id), heights, u64::MAX, |block, position| {
-        found = Some(Place { block, position, index: 0 });
-        Ok(ControlFlow::Break(()))
+        found = match view.shares_history(&block)?.then(|| view.block(&block)) {
+            None => Some(Place { block, position, index: 0 }),
+            Some(Err(StorageError::Unreadable { .. })) => None,
+            Some(body) => Subject::Transaction(id).places(&body?).next(),
+        };
+        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     })?;
     Ok(found)
 }

@@ -49,7 +49,8 @@ fn obstacle(dir: &Dir, cause: &str) -> StorageError {
 
 /// All that a copy has, but for `genesis.json`.
 fn contents() -> impl Iterator<Item = &'static str> {
-    [BLOCKS_DIR, KEYS_DIR, DATABASE_FILE].into_iter().chain(SMALL_FILES)
+    // `verify` makes the last of these from a copy in an older format.
+    [BLOCKS_DIR, KEYS_DIR, DATABASE_FILE, "replay-converted.redb"].into_iter().chain(SMALL_FILES)
 }
 
 impl Unfinished {

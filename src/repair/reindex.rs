@@ -86,10 +86,13 @@ pub fn reindex(setup: &Setup, discard: bool, progress: Progress<'_>) -> Result<R
         })
     };
     let chain = match rebuild() {
-        Err(StorageError::Damaged(problem) | StorageError::Refused(problem))
-            if resumed > 0 && beside.check_room("a reindex", 0).is_ok() =>
-        {
-            log::warn!("starting over, since the interrupted reindex cannot be resumed: {problem}");
+        Err(
+            problem @ (StorageError::Damaged(_)
+            | StorageError::Refused(_)
+            | StorageError::OlderFormat),
+        ) if resumed > 0 && beside.check_room("a reindex", 0).is_ok() => {
+            log::warn!("starting over, since the interrupted reindex cannot be resumed");
+            log::debug!("{problem}");
             beside.database().remove()?;
             rebuild()?
         }

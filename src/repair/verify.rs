@@ -60,7 +60,11 @@ pub fn verify(setup: &Setup, deep: bool, progress: Progress<'_>) -> Result<Verif
     let opened = match setup.database().inspect(true) {
         Err(StorageError::OlderFormat) => {
             temporary = Temporary::beside(setup, "converted");
-            convert(setup, &temporary.0.options.file).and_then(|()| temporary.0.inspect(false))
+            match convert(setup, &temporary.0.options.file) {
+                // Want of room is no damage.
+                Err(refused @ StorageError::Refused(_)) => return Err(refused),
+                converted => converted.and_then(|()| temporary.0.inspect(false)),
+            }
         }
         opened => opened,
     };

@@ -50,6 +50,7 @@ impl Conversion {
             Outcome::NoRoom => return Err(StorageError::NoRoom),
         }
 
+        log::warn!("checking the converted database");
         new.dir.open(file, Mode::Read)?.sync_and_drop_cache(Site::OpeningDatabase)?;
         let reader = new.inspect(true)?;
         let view = reader.view()?;

@@ -115,3 +115,35 @@ fn verify_leaves_the_old_format_as_it_is() {
     assert!(report.ok && report.blocks > 8, "{report:?}");
     assert!(files(&disk.image()) == files(&old_directory(&forge)));
 }
+
+#[test]
+fn a_reindex_that_the_old_release_left_unfinished_starts_over() {
+    let (forge, built, _) = build();
+    let mut image = old_directory(&forge);
+    image.put("/data/reindex.redb", &image.bytes(DATABASE));
+    let setup = rig::setup(&forge, &SimDisk::new(image), &settings());
+    assert_eq!(repair::reindex(&setup, false, &mut |_, _, _| ()).unwrap().tip, built.tip());
+}
+
+#[test]
+fn a_copy_onto_a_mount_that_a_crash_cut_short_is_made_again() {
+    let (forge, built, _) = build();
+    let converted =
+        Rig::on(&forge, old_directory(&forge), &settings()).unwrap().closed().bytes(DATABASE);
+    for part in [vec![], [&[0; 4_096], &converted[4_096..20_000]].concat()] {
+        let mut image = old_directory(&forge);
+        image.put("/data/chain.redb.new", &converted);
+        image.put(DATABASE, &part);
+        assert!(rows(&Rig::on(&forge, image, &settings()).unwrap().view()) == rows(&built.view()));
+    }
+}
+
+#[test]
+fn verify_does_not_take_want_of_room_for_damage() {
+    let (forge, ..) = build();
+    let disk = SimDisk::new(old_directory(&forge));
+    disk.machine().free_bytes = 17 << 20;
+    let verified =
+        repair::verify(&rig::setup(&forge, &disk, &settings()), false, &mut |_, _, _| ());
+    assert!(verified.unwrap_err().to_string().contains("needs about"));
+}

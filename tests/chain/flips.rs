@@ -156,9 +156,9 @@ impl Subject {
         let given = answers(&self.forge, &rig.view(), &self.canonical);
         for (question, answer) in &given {
             // Once a damaged pointer has led past the end of the file, redb fails every read.
-            let failed = answer
-                .as_ref()
-                .is_err_and(|failure| matches!(failure.kind, Kind::Damaged | Kind::Storage | Kind::NeedsOperator));
+            let failed = answer.as_ref().is_err_and(|failure| {
+                matches!(failure.kind, Kind::Damaged | Kind::Storage | Kind::NeedsOperator)
+            });
             assert!(failed || *answer == self.answers[question], "{question} is {answer:?}");
         }
         assert!(

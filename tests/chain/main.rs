@@ -19,6 +19,7 @@ mod sim_disk;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+mod absences;
 mod branches;
 mod codecs;
 mod conversion;

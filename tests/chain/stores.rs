@@ -119,13 +119,14 @@ fn the_block_cache_holds_4096_blocks_and_64_mib() {
 
 #[test]
 fn the_docs_have_every_table() {
-let rig = Rig::new(&Forge::dev(), &rig::settings());
-let tables = rig.view().table_sizes().unwrap();
-assert_eq!(tables.len(), 20);
-for table in tables {
-let row = format!("| `{}` |", table.name.replace("_0", "_H").replace("_1", "_H"));
-assert!(include_str!("../../docs/storage.md").contains(&row), "{row}");
-} }
+    let rig = Rig::new(&Forge::dev(), &rig::settings());
+    let tables = rig.view().table_sizes().unwrap();
+    assert_eq!(tables.len(), 20);
+    for table in tables {
+        let row = format!("| `{}` |", table.name.replace("_0", "_H").replace("_1", "_H"));
+        assert!(include_str!("../../docs/storage.md").contains(&row), "{row}");
+    }
+}
 
 fn whole(view: &View, key: &RecordKey) -> Option<Vec<u8>> {
     let value = view.read(key, 0..u64::MAX).unwrap().map(|slice| slice.bytes);

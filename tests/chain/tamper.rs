@@ -60,8 +60,10 @@ impl Rows<'_> {
     /// Writes a row with a checksum that is right.
     pub fn seal(&self, table: Table, key: &[u8], payload: &[u8]) {
         let mut crc = crc32fast::Hasher::new_with_initial(table as u32);
-        crc.update(&[key, payload].concat());
-        self.put(table, key, &[payload, &crc.finalize().to_le_bytes()].concat());
+        crc.update(key);
+        let of_key = (crc.clone().finalize() as u16).to_le_bytes();
+        crc.update(payload);
+        self.put(table, key, &[payload, &of_key, &crc.finalize().to_le_bytes()].concat());
     }
 
     /// A row of the table that every release reads.
@@ -75,7 +77,7 @@ impl Rows<'_> {
         let mut bytes = self.get(table, row);
         let at = bytes.windows(32).position(|found| found == record.0).unwrap();
         bytes[at + byte] ^= 1;
-        self.seal(table, row, &bytes[..bytes.len() - 4]);
+        self.seal(table, row, &bytes[..bytes.len() - 6]);
     }
 
     /// In a state so small that its buckets are the root's children.

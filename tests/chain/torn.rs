@@ -65,6 +65,19 @@ fn good_frames_after_any_damage_are_found_and_none_inside_it() {
 }
 
 #[test]
+fn a_damaged_length_is_seen_through_soon_after_a_block_that_does_not_decode() {
+    let mut forge = Forge::dev();
+    let (image, blocks) =
+        (Rig::new(&forge, &rig::settings()).closed(), forge.grow(forge.genesis, 30));
+    let (mut first, mut second) = (frames(&forge, &blocks[..1]), frames(&forge, &blocks[1..2]));
+    // The length of its producer data now reaches over the next frames, and so does that one's own.
+    first[8 + ting::internals::protocol::HEADER_BYTES + 1] ^= 8;
+    second[2] ^= 1;
+    let rig = open(&forge, &appended(&image, &[first, second, frames(&forge, &blocks)].concat()));
+    assert_eq!((rig.tip(), rig.summary().recovery.truncated_bytes), (blocks[29], 0));
+}
+
+#[test]
 fn bytes_that_look_like_frames_are_read_only_a_few_times_and_a_stop_ends_the_search() {
     let mut forge = Forge::dev();
     let (rig, own) = node(&mut forge, 1, 0);

@@ -59,7 +59,7 @@ fn rows_are_forced_before_they_outgrow_the_cache_or_the_disk() {
             held.push(rig.view().unforced_bytes());
         }
         assert!(
-            held.contains(&0) && (1..most_bytes).contains(held.iter().max().unwrap()),
+            !held.is_sorted() && (1..most_bytes).contains(held.iter().max().unwrap()),
             "{held:?}"
         );
     }
@@ -86,4 +86,15 @@ fn a_view_that_begins_during_a_forced_commit_is_of_one_commit() {
             write(&mut rig, &mut forge, 0..2, block as u8);
         }
     });
+}
+
+#[test]
+fn rows_are_forced_while_they_still_fit_on_a_disk_that_something_else_fills() {
+    let mut forge = Forge::dev();
+    let mut rig = started(&mut forge, &rig::settings());
+    write(&mut rig, &mut forge, 0..5_000, 1);
+    assert!(rig.view().unforced_bytes() > 0);
+    rig.disk.machine().free_bytes = rig.setup.settings.min_free_bytes + (30 << 20);
+    rig.chain.check_disk().unwrap();
+    assert!(rig.view().unforced_bytes() == 0 && rig.summary().storing);
 }

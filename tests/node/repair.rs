@@ -123,7 +123,9 @@ fn compact_gives_space_back_and_stats_count_the_rows() {
     let rows = |name: &str| {
         stats["tables"].as_array().unwrap().iter().find(|table| table["name"] == name).unwrap()["rows"].clone()
     };
-    assert_eq!(["headers", "records", "value_parts"].map(rows), [7, 5, 0]);
+    // The long values that are left are the two programs' code.
+    let parts = ["records_0", "records_1"].map(|half| rows(half).as_u64().unwrap());
+    assert_eq!((rows("headers"), parts[0] + parts[1]), (json!(7), 2));
     assert_eq!(
         (home.tip_and_root(), home.json(&["verify", "--deep"])["ok"].clone()),
         (before, json!(true))

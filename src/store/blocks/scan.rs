@@ -17,6 +17,8 @@ use crate::protocol::{Block, ChainId, Domain, EMPTY_BLOCK_BYTES, hash, hasher};
 
 /// How much is read at a time. No more is allocated on the word of a length alone.
 const WINDOW_BYTES: u64 = 1 << 20;
+/// How much may be decoded in vain for a second time.
+const RETRY_BYTES: u64 = 4 << 20;
 const LENGTH_BYTES: u64 = 8;
 /// Where a frame has its ChainId: after the length and the protocol number.
 const CHAIN_ID_OFFSET: u64 = 10;
@@ -47,8 +49,9 @@ pub struct Scan {
     window_offset: u64,
     /// Damage has been met, so a length may be a lie that is costly to check.
     wary: bool,
-    /// How far blocks have been decoded in vain. Those bytes are not tried again.
+    /// How far blocks have been decoded in vain, and how much of that more than once.
     tried_to: u64,
+    retried_bytes: u64,
     searched: bool,
 }
 
@@ -87,7 +90,7 @@ impl Scan {
         offset: u64,
         stop: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let (window, window_offset, wary, tried_to, searched) = Default::default();
+        let (window, window_offset, wary, tried_to, retried_bytes, searched) = Default::default();
         let length = file.length()?;
         Ok(Self {
             file,
@@ -99,6 +102,7 @@ impl Scan {
             window_offset,
             wary,
             tried_to,
+            retried_bytes,
             searched,
         })
     }
@@ -213,7 +217,7 @@ impl Scan {
         if segment_header(&self.chain_id) == self.bytes(offset, SEGMENT_HEADER_BYTES)? {
             return Ok(Some(offset + SEGMENT_HEADER_BYTES));
         }
-        if offset >= self.tried_to {
+        if offset >= self.tried_to || self.retried_bytes < RETRY_BYTES {
             let (stated, decoded) =
                 (self.stated_length(offset)?, self.decode(offset, SEGMENT_BYTES)?);
             if let Ok(length) = decoded {
@@ -224,7 +228,9 @@ impl Scan {
                     return Ok(Some(end));
                 }
             }
-            self.tried_to = offset + decoded.unwrap_or_else(|read| read);
+            let read = decoded.unwrap_or_else(|read| read);
+            self.retried_bytes += read.min(self.tried_to.saturating_sub(offset));
+            self.tried_to = self.tried_to.max(offset + read);
         }
         Ok(self.length_in_head(offset)?.map(|length| frame_end(offset, length)))
     }

@@ -28,6 +28,10 @@ use crate::error::{Result, StorageError};
 
 pub(super) const MAX_TABLES: usize = 24;
 
+/// Each sealed table has a row with the empty key and one with this, which is past any other. So
+/// every gap has a row on both sides, and a table that has lost its pages does not pass for empty.
+const LAST_KEY: &[u8] = &[0xff; 128];
+
 /// Only bytes are stored, so no change in how redb encodes other types can touch us.
 type Bytes = &'static [u8];
 
@@ -103,6 +107,12 @@ impl Engine {
             tables.unforced = Arc::default();
         }
         Ok(tables)
+    }
+
+    /// The most that the file grows by when the rows in memory are forced.
+    pub fn unforced_disk_bytes(&self) -> u64 {
+        let unforced = self.unforced.load();
+        unforced::disk_bytes(unforced.rows(), unforced.bytes())
     }
 
     /// For `commit.rs` alone.

@@ -1,18 +1,20 @@
 //! Reading rows, from a commit or from inside a transaction.
 //!
-//! A row from the file must have its checksum. A damaged key can hide a row too: the search for it
-//! then ends beside that key, or between two that are out of order. So an absence counts only once
-//! the rows on both sides of it are found sound.
+//! A row from the file must have its checksum. Damage can hide a row too, so an absence counts only
+//! once the keys on both sides of it are found sound, in order, and next to each other. The search
+//! for a row whose key is damaged ends beside that key. One that a damaged pointer led astray ends
+//! between two rows which searches of their own do not find to be neighbours.
 
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::{Arc, OnceLock};
 
-use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
+use redb::{AccessGuard, ReadOnlyTable, ReadTransaction, ReadableTable, ReadableTableMetadata};
 
 use super::fault::{Fault, Guarded, callback, guard, ours};
-use super::seal::{damaged, unseal};
+use super::seal::{check_key, damaged, unseal};
 use super::unforced::{Row, Rows, Unforced};
-use super::{Bytes, MAX_TABLES, TableId, definition};
+use super::{Bytes, LAST_KEY, MAX_TABLES, TableId, definition};
 use crate::error::Result;
 
 /// Whether a scan goes on.
@@ -25,7 +27,7 @@ pub(in crate::store) enum Check {
     All,
     /// The rows that it visits. The caller has its own way to notice a missing one.
     Visited,
-    /// Nothing, so that damaged rows can be removed. Only the keys are of use.
+    /// Nothing. The rows come with their checksums, if they have any.
     Nothing,
 }
 
@@ -90,48 +92,64 @@ pub(in crate::store) trait Read {
         (prefix, from): (&[u8], &[u8]),
         mut visit: impl FnMut(&[u8], &[u8]) -> Flow,
     ) -> Result<()> {
-        let from = from.max(prefix);
+        let from = from.max(prefix).max(&[0]);
+        let has_ends = check == Check::All && table.is_sealed();
+        let cut_off = || ours(Err(damaged(table, from, "has no row on one side")));
         let mut ends_at = |key: &[u8], row: Row<'_>| match row {
-            _ if !key.starts_with(prefix) => Ok(true),
+            _ if !key.starts_with(prefix) || key == LAST_KEY => Ok(true),
             Some(row) => ours(callback(|| visit(key, row))).map(|flow| flow.is_break()),
             None => Ok(false),
         };
-        let checked = |key: &[u8], row: &[u8], is_in_order: bool| {
-            let length = ours(unseal(table, key, row))?.len();
-            ours(
-                is_in_order.then_some(length).ok_or_else(|| damaged(table, key, "is out of place")),
-            )
-        };
         guard(|| {
             let (unforced, stored) = self.table(table)?;
+            let mut unforced = unforced.from(from).peekable();
+            let mut rows = stored.range(from..)?;
+            let (first, mut last) = (rows.next().transpose()?, None);
             if check == Check::All
                 && let Some((key, row)) = stored.range(..from)?.next_back().transpose()?
             {
-                checked(key.value(), row.value(), key.value() < from)?;
+                let after = stored.range((Excluded(key.value()), Unbounded))?.next().transpose()?;
+
+                let is_in_place =
+                    key.value() < from && key_of(after.as_ref()) == key_of(first.as_ref());
+                ours(check_key(table, key.value(), row.value(), is_in_place))?;
+                last = Some((key, row));
+            } else if has_ends {
+                return cut_off();
             }
-            let (mut unforced, mut last) = (unforced.from(from).peekable(), None);
-            for entry in stored.range(from..)? {
-                let (stored_key, row) = entry?;
-                let (key, mut row) = (stored_key.value(), row.value());
-                let is_in_order = last
-                    .as_ref()
-                    .map_or(key >= from, |last: &redb::AccessGuard<'_, Bytes>| key > last.value());
+            for entry in first.map(Ok).into_iter().chain(rows) {
+                let entry = entry?;
+                let (key, row) = (entry.0.value(), entry.1.value());
+                let is_in_order = key >= from && Some(key) > key_of(last.as_ref());
                 match check {
-                    Check::Visited if !key.starts_with(prefix) => {}
-                    Check::All | Check::Visited => row = &row[..checked(key, row, is_in_order)?],
-                    Check::Nothing if is_in_order => {}
-                    Check::Nothing => continue,
+                    Check::All => {
+                        let before = stored.range(..key)?.next_back().transpose()?;
+                        let is_next = key_of(before.as_ref()) == key_of(last.as_ref());
+                        ours(check_key(table, key, row, is_in_order && is_next))?
+                    }
+                    Check::Visited if key.starts_with(prefix) => {
+                        ours(check_key(table, key, row, is_in_order))?
+                    }
+                    _ if !is_in_order && key.starts_with(prefix) => continue,
+                    _ => {}
                 }
                 while let Some((key, row)) = unforced.next_if(|(newer, _)| *newer < key) {
                     if ends_at(key, row)? {
                         return Ok(());
                     }
                 }
-                let newer = unforced.next_if(|(newer, _)| *newer == key);
-                if ends_at(key, newer.map_or(Some(row), |(_, row)| row))? {
+                let row = match unforced.next_if(|(newer, _)| *newer == key) {
+                    Some((_, newer)) => newer,
+                    None if check == Check::Nothing || !key.starts_with(prefix) => Some(row),
+                    None => Some(ours(unseal(table, key, row))?),
+                };
+                if ends_at(key, row)? {
                     return Ok(());
                 }
-                last = Some(stored_key);
+                last = Some(entry);
+            }
+            if has_ends {
+                return cut_off();
             }
             for (key, row) in unforced {
                 if ends_at(key, row)? {
@@ -142,10 +160,16 @@ pub(in crate::store) trait Read {
         })
     }
 
-    /// Reads a whole table, and so checks it.
+    /// Checks every row of a table, in a file whose pages have been checked.
     fn check(&self, table: impl TableId) -> Result<()> {
-        self.scan(table, &[], &[], |_, _| Ok(Continue(())))
+        self.scan_with(Check::Visited, table, (&[], &[]), |_, _| Ok(Continue(())))
     }
+}
+
+fn key_of<'a>(
+    row: Option<&'a (AccessGuard<'_, Bytes>, AccessGuard<'_, Bytes>)>,
+) -> Option<&'a [u8]> {
+    row.map(|(key, _)| key.value())
 }
 
 /// One commit. Each table opens once, when first needed.
@@ -169,10 +193,13 @@ impl CommittedTables {
     pub fn rows(&self, table: impl TableId) -> Result<u64> {
         guard(|| {
             let (unforced, stored) = self.table(table)?;
-            unforced.from(&[]).try_fold(stored.len()?, |rows, (key, row)| {
-                let was_there = stored.get(key)?.is_some();
-                Ok(rows.saturating_add(row.is_some().into()).saturating_sub(was_there.into()))
-            })
+            unforced.from(&[]).try_fold(
+                stored.len()?.saturating_sub(2 * u64::from(table.is_sealed())),
+                |rows, (key, row)| {
+                    let was_there = stored.get(key)?.is_some();
+                    Ok(rows.saturating_add(row.is_some().into()).saturating_sub(was_there.into()))
+                },
+            )
         })
     }
 

@@ -12,6 +12,11 @@ use super::MAX_TABLES;
 /// What a row takes besides its bytes: its place in the map, and its allocation.
 const ROW_OVERHEAD_BYTES: usize = 112;
 
+/// The most that the file grows by when so many rows are forced. Each may rewrite a page.
+pub(super) fn disk_bytes(rows: usize, bytes: usize) -> u64 {
+    (rows * 4_096 + bytes) as u64
+}
+
 /// `None` where a row was removed.
 pub(super) type Row<'a> = Option<&'a [u8]>;
 

@@ -14,16 +14,11 @@ use redb::{ReadableTable, WriteTransaction};
 
 use super::fault::{Fault, Guarded, guard, ours};
 use super::read::{Check, Read};
-use super::seal::seal;
-use super::unforced::{Row, Rows, Unforced};
+use super::seal::{check_key, seal};
+use super::unforced::{Row, Rows, Unforced, disk_bytes};
 use super::watch::Watch;
-use super::{Bytes, Engine, FORCED_COMMITS_KEY, MAX_TABLES, Plain, TableId, definition};
+use super::{Bytes, Engine, FORCED_COMMITS_KEY, LAST_KEY, MAX_TABLES, Plain, TableId, definition};
 use crate::error::{Result, StorageError};
-
-/// Longer than any key, so that it closes a range.
-const PAST_ALL_KEYS: [u8; 128] = [0xff; 128];
-/// A row may rewrite a page of its own when it reaches the file.
-const PAGE_BYTES: usize = 4_096;
 
 /// How many rows may stay in memory.
 #[derive(Debug, Clone, Copy)]
@@ -165,8 +160,8 @@ impl<'t> Tables<'t> {
 
     /// Makes the table if it is missing. Only the file can keep that.
     pub fn create(&mut self, table: impl TableId) -> Result<()> {
-        self.transaction.is_over_bounds.store(true, Relaxed);
-        self.open_mut(table).map(drop)
+        [&[], LAST_KEY].into_iter().try_for_each(|key| self.insert(table, key, &[]))?;
+        self.flush(table)
     }
 
     /// Writes a row, or removes it.
@@ -182,8 +177,8 @@ impl<'t> Tables<'t> {
         }
         let add = |sum: &AtomicUsize, more| sum.fetch_add(more, Relaxed).wrapping_add(more);
         let bytes = add(&transaction.bytes, rows.bytes.wrapping_sub(had_bytes));
-        let pages = add(&transaction.rows, rows.len() - had_rows) * PAGE_BYTES;
-        if bytes > bounds.memory_bytes || (bytes + pages) as u64 > bounds.disk_bytes {
+        let rows = add(&transaction.rows, rows.len() - had_rows);
+        if bytes > bounds.memory_bytes || disk_bytes(rows, bytes) > bounds.disk_bytes {
             transaction.is_over_bounds.store(true, Relaxed);
         }
         Ok(())
@@ -203,6 +198,14 @@ impl<'t> Tables<'t> {
         self.remove_where(table, (first, last), |_| true)
     }
 
+    /// Removes the rows with this prefix from the file itself. Unlike a search, that also finds
+    /// those that damage has put out of order.
+    pub fn erase(&mut self, table: impl TableId, prefix: &[u8]) -> Result<()> {
+        self.flush(table)?;
+        let (stored, end) = (&mut self.open_mut(table)?.1, [prefix, LAST_KEY].concat());
+        guard(|| Ok(stored.get_mut()?.retain_in(prefix..&end[..], |_, _| false)?))
+    }
+
     /// Removes those of a span whose keys `unwanted` picks.
     pub fn remove_where(
         &mut self,
@@ -211,7 +214,7 @@ impl<'t> Tables<'t> {
         unwanted: impl Fn(&[u8]) -> bool,
     ) -> Result<()> {
         const KEYS_AT_ONCE: usize = 1_024;
-        let (mut from, end) = (first.to_vec(), [last, &PAST_ALL_KEYS].concat());
+        let (mut from, end) = (first.to_vec(), [last, LAST_KEY].concat());
         loop {
             let mut keys = vec![];
             self.scan_with(Check::Nothing, table, (&[], &from), |key, _| {
@@ -226,13 +229,11 @@ impl<'t> Tables<'t> {
 
     /// Moves a table's rows from memory to redb.
     pub fn flush(&mut self, table: impl TableId) -> Result<()> {
-        /// After a row with no neighbours, so many are written before any are looked for again.
-        const SCATTERED_ROWS: u64 = 16;
         let transaction = self.transaction;
         transaction.is_over_bounds.store(true, Relaxed);
         let (rows, stored) = self.open_mut(table)?;
         let (rows, mut sealed) = (std::mem::take(&mut **rows), vec![]);
-        let (mut rows, mut count, mut scattered_until) = (rows.from(&[]).peekable(), 0, 0);
+        let (mut rows, mut count) = (rows.from(&[]).peekable(), 0);
         while let Some((key, row)) = rows.next() {
             transaction.watch.turns.inspect(|turns| turns.pause());
             transaction.check_row(&mut count)?;
@@ -240,21 +241,31 @@ impl<'t> Tables<'t> {
                 let stored = stored.get_mut()?;
                 let Some(row) = row else { return Ok(stored.remove(key).map(drop)?) };
                 seal(table, key, row, &mut sealed);
-                // A row that was there already is no sign of a gap after it.
-                if stored.insert(key, &sealed[..])?.is_some() || count < scattered_until {
-                    return Ok(());
+                let mut cursor = stored.lower_bound_mut(Bound::Included(key))?;
+                let mut fence = LAST_KEY.to_vec();
+                // A new row beside a damaged key would keep a search from ending at that key.
+                if let Some((next, row)) = cursor.peek_next()? {
+                    ours(check_key(table, next.value(), row.value(), next.value() >= key))?;
+                    next.value().clone_into(&mut fence);
+                }
+                if fence != key
+                    && let Some((before, row)) = cursor.peek_prev()?
+                {
+                    ours(check_key(table, before.value(), row.value(), before.value() < key))?;
+                }
+                let is_in_gap = |(key, _): &(&[u8], _)| *key < &fence[..];
+                if !rows.peek().is_some_and(is_in_gap) {
+                    cursor.close()?;
+                    return Ok(stored.insert(key, &sealed[..]).map(drop)?);
                 }
                 // New neighbours go in several times faster through a cursor, and fill their pages.
-                let (mut cursor, first) = (stored.lower_bound_mut(Bound::Excluded(key))?, count);
-                let fence = cursor.peek_next()?.map(|(next, _)| next.value().to_vec());
-                let fence = fence.as_deref().unwrap_or(&PAST_ALL_KEYS);
-                while let Some((key, row)) = rows.next_if(|(key, _)| *key < fence) {
+                cursor.insert_before(key, &sealed[..])?;
+                while let Some((key, row)) = rows.next_if(is_in_gap) {
                     ours(transaction.check_row(&mut count))?;
                     let Some(row) = row else { continue };
                     seal(table, key, row, &mut sealed);
                     cursor.insert_before(key, &sealed[..])?;
                 }
-                scattered_until = if count == first { count + SCATTERED_ROWS } else { 0 };
                 Ok(cursor.close()?)
             })?;
         }

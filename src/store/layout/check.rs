@@ -145,7 +145,7 @@ impl RowCounts {
 
     fn check_changes(&mut self, view: &View, kept: Kept, block: &BlockKey) -> Result<()> {
         let table = kept.table(Half::Left);
-        let rows = kept.entries(view, (block, Check::All), |key, digest| {
+        let rows = kept.entries(view, (block, Check::Visited), |key, digest| {
             if let Some(digest) = digest {
                 kept.value_key(block, &key).check(&view.tables, &digest)?;
                 self.add(table, parts(&digest).end.into());

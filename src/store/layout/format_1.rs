@@ -25,7 +25,7 @@ use super::view::View;
 use crate::clock::Clock;
 use crate::error::{Result, StorageError, ensure_sound};
 use crate::protocol::{ContractId, Domain, Hash, RecordKey, TxId, hasher};
-use crate::store::engine::{CommittedTables, Engine, Plain, Read, TableId, Tables, damaged};
+use crate::store::engine::{Check, CommittedTables, Engine, Plain, Read, TableId, Tables, damaged};
 use crate::store::key::BlockKey;
 use crate::tree::{Digest, Half, Leaf, Row};
 
@@ -138,7 +138,9 @@ impl Older {
     /// About what the converted database takes.
     pub fn converted_bytes(&self) -> Result<u64> {
         const HISTORY_ROW_BYTES: u64 = 48;
-        let mut bytes = 0;
+        // What each value may need besides itself.
+        const DIGEST_BYTES: u64 = 70;
+        let mut bytes = (self.rows(RECORDS)? + self.rows(KEPT[0].0)?) * DIGEST_BYTES;
         let same_size =
             UNCHANGED.map(|(old, _)| old).into_iter().chain([RECORDS, PARTS, KEPT[0].0, KEPT[1].0]);
         for table in same_size.filter(|table| self.has(*table)) {
@@ -221,7 +223,8 @@ impl Conversion<'_> {
         if !self.old.has(table) && self.old.metadata.fills.names().next().is_some() {
             return Ok(());
         }
-        self.old.tables.scan(table, prefix, &[], |key, row| {
+        // Its pages have been checked.
+        self.old.tables.scan_with(Check::Nothing, table, (prefix, &[]), |key, row| {
             let done = self.done.replace(self.done.get() + 1);
             if done.is_multiple_of(256)
                 && self.clock.uptime() >= self.logged_at.get() + PROGRESS_INTERVAL

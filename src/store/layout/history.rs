@@ -151,7 +151,7 @@ impl History {
     }
 
     /// Whether another executed block's keys end as this one's do. Its rows then have to stay.
-    pub(super) fn shares_rows(tables: &Tables<'_>, block: &BlockKey) -> Result<bool> {
+    pub(super) fn shares_rows(tables: &impl Read, block: &BlockKey) -> Result<bool> {
         let mut shares = false;
         tables.scan(Table::BlockLimits, &block.height.to_be_bytes(), &[], |key, _| {
             let is_alike =
@@ -176,6 +176,10 @@ impl History {
 }
 
 impl View {
+    /// Whether the rows that [`Self::blocks_with`] finds for a block may be a side block's.
+    pub fn shares_history(&self, block: &BlockKey) -> Result<bool> {
+        History::shares_rows(&self.tables, block)
+    }
     /// Visits, in order, the confirmed blocks at the heights `from` to `to` that may have `subject`,
     /// with the position that a transaction first has there. It jumps over the rows of other
     /// branches. After `most_jumps` it returns the block to go on from.

@@ -78,7 +78,7 @@ impl Kept {
     pub fn count(self, view: &View) -> Result<u64> {
         let mut entries = 0;
         for table in Half::BOTH.map(|half| self.table(half)) {
-            view.tables.scan(table, &[], &[], |row_key, mut row| {
+            view.tables.scan_with(Check::Visited, table, (&[], &[]), |row_key, mut row| {
                 let malformed = || damaged(table, row_key, "is malformed");
                 let (block, kind) = BlockKey::split(row_key).ok_or_else(malformed)?;
                 while !row.is_empty() && kind.first() != Some(&LONG_VALUE) {
@@ -91,6 +91,13 @@ impl Kept {
             })?;
         }
         Ok(entries)
+    }
+
+    /// Removes a block's, which may be damaged. The commit is then a forced one.
+    pub fn erase(self, tables: &mut Tables<'_>, block: &BlockKey) -> Result<()> {
+        Half::BOTH
+            .into_iter()
+            .try_for_each(|half| tables.erase(self.table(half), &block.to_bytes()))
     }
 
     /// Removes that of the blocks from the prefix `first` to the prefix `last`.

@@ -46,6 +46,11 @@ impl Reader {
         self.engine.failure().map_or(Ok(()), Err)
     }
 
+    /// The room that the next forced commit may need for the earlier ones.
+    pub fn unforced_disk_bytes(&self) -> u64 {
+        self.engine.unforced_disk_bytes()
+    }
+
     /// From now on, for as long as the result lives.
     pub fn track_writes(&self) -> Arc<WrittenPages> {
         self.engine.track_writes()

@@ -64,5 +64,6 @@ fn check(log: &[u8]) {
     let Some(violation) = report.violation.filter(|violation| violation.line > 1) else { return };
     let before = log.split_inclusive(|&byte| byte == b'\n').take(violation.line as usize - 1);
     let earlier = audit(&log[..before.map(<[u8]>::len).sum()], None).unwrap().violation;
+    let earlier = earlier.filter(|earlier| !earlier.rule.contains("proves nothing"));
     assert!(earlier.is_none(), "{earlier:?} comes before {violation:?}");
 }

@@ -96,7 +96,8 @@ fn seeds() -> Vec<Vec<u8>> {
     for table in 0..Table::ALL.len() as u8 {
         seeds.extend([0, SEAL, 1, 3, 5 | SEAL].map(|kind| vec![table, 1, kind, 1, 0, 1, 1]));
     }
-    seeds }
+    seeds
+}
 
 /// Each edit is a table, a row, a kind, a u16 offset, a length and that many bytes.
 fn edit(disk: &SimDisk, mut input: &[u8]) -> Vec<Table> {
@@ -150,10 +151,12 @@ fn edit(disk: &SimDisk, mut input: &[u8]) -> Vec<Table> {
     edited
 }
 
-fn checksum(table: Table, key: &[u8], value: &[u8]) -> [u8; 4] {
-let mut crc = crc32fast::Hasher::new_with_initial(table as u32);
-crc.update(&[key, value].concat());
-crc.finalize().to_le_bytes()
+fn checksum(table: Table, key: &[u8], value: &[u8]) -> Vec<u8> {
+    let mut crc = crc32fast::Hasher::new_with_initial(table as u32);
+    crc.update(key);
+let of_key = (crc.clone().finalize() as u16).to_le_bytes();
+crc.update(value);
+[&of_key[..], &crc.finalize().to_le_bytes()].concat()
 }
 
 /// `None` for each that failed.

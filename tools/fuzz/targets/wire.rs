@@ -113,7 +113,7 @@ fn within_limits(message: &Message) {
         Message::GetTransactions(list) => (list.len(), MAX_TRANSACTIONS),
         Message::Transactions(list) => (list.len(), MAX_TRANSACTIONS),
         Message::Goodbye(reason) | Message::Refused { reason, .. } => {
-            assert!(!tidy_reason(reason).contains(char::is_control));
+            assert!(!printable_reason(reason).contains(char::is_control));
             (reason.len(), MAX_REASON_BYTES)
         }
         _ => return,

@@ -1,4 +1,4 @@
-//! Reading ahead of a sweep whose pages are on the disk, and not in any cache.
+//! Reading ahead of a sweep or a block whose pages are on the disk, and not in any cache.
 //!
 //! A sweep waits for one page at a time, and a disk serves many at once. So some threads look up
 //! the keys that come next, in the last commit, and throw away what they find.
@@ -8,6 +8,7 @@ use std::time::Duration;
 use crossbeam::channel::{Sender, bounded};
 
 use super::Writing;
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::protocol::RecordKey;
 
@@ -44,32 +45,58 @@ pub(super) fn with_read_ahead<T>(
     changes: &[impl Update],
     sweeps: impl FnOnce(&ReadAhead) -> T,
 ) -> T {
-    let waits = |key: &&RecordKey| {
-        let began = database.clock.uptime();
-        _ = look_up(view, key);
-        database.clock.uptime() > began + SLOW
-    };
-    let sample = changes.iter().step_by(changes.len() / SAMPLES + 1).map(Update::key);
-    if sample.filter(waits).count() < SAMPLES / 4 {
+    if !is_on_disk(view, &*database.clock, changes.len(), |at| changes[at].key()) {
         return sweeps(&ReadAhead::default());
     }
     let skipped = changes.len() / (view.metadata.records / LEAST_ROWS_IN_A_PAGE + 1) as usize;
-    let (readers, batches) = bounded::<Batch>(2 * BATCHES_AHEAD);
     transaction.read_in_clusters(changes.len() as u64 > view.metadata.records / DENSE_SHARE);
-    let swept = std::thread::scope(|scope| {
-        // A read that fails here fails the sweep too, and a sweep can do without its readers.
-        let read = || {
-            for keys in &batches {
-                _ = keys.iter().try_for_each(|key| look_up(view, key));
-            }
-        };
-        for _ in 0..READERS {
-            _ = std::thread::Builder::new().name("reader".into()).spawn_scoped(scope, read);
-        }
+    let swept = with_readers(view, 2 * BATCHES_AHEAD, |readers| {
         sweeps(&ReadAhead { readers: Some(readers), skipped })
     });
     transaction.read_in_clusters(false);
     swept
+}
+
+impl View {
+    /// Brings records that are about to be read into the caches, many at once.
+    pub fn fetch(&self, clock: &dyn Clock, keys: &[RecordKey]) {
+        if keys.len() >= READERS * BATCH_KEYS && is_on_disk(self, clock, keys.len(), |at| &keys[at])
+        {
+            with_readers(self, keys.len().div_ceil(BATCH_KEYS), |readers| {
+                keys.chunks(BATCH_KEYS).for_each(|keys| _ = readers.try_send(keys.into()))
+            });
+        }
+    }
+}
+
+/// Whether a sample of `count` keys shows that reading them would wait.
+fn is_on_disk<'k>(
+    view: &View,
+    clock: &dyn Clock,
+    count: usize,
+    key: impl Fn(usize) -> &'k RecordKey,
+) -> bool {
+    let waits = |at: &usize| {
+        let began = clock.uptime();
+        _ = look_up(view, key(*at));
+        clock.uptime() > began + SLOW
+    };
+    (0..count).step_by(count / SAMPLES + 1).filter(waits).nth(SAMPLES / 4 - 1).is_some()
+}
+
+/// Returns once `work` has, and the readers have read what it sent them.
+fn with_readers<T>(view: &View, most_batches: usize, work: impl FnOnce(Sender<Batch>) -> T) -> T {
+    let (readers, batches) = bounded::<Batch>(most_batches);
+    std::thread::scope(|scope| {
+        // A read that fails here fails the work too, and the work can do without its readers.
+        let read = || {
+            batches.iter().for_each(|keys| _ = keys.iter().try_for_each(|key| look_up(view, key)))
+        };
+        for _ in 0..READERS {
+            _ = std::thread::Builder::new().name("reader".into()).spawn_scoped(scope, read);
+        }
+        work(readers)
+    })
 }
 
 /// Reads a record's bucket, the branch above it, and the start of a long value. The rows further

@@ -133,7 +133,10 @@ impl Writing<'_> {
             Action::ForgetUnreadable(block) => {
                 retention::forget(tables, &self.reader.blocks, block)?
             }
-            Action::DropRedo(block) => retention::drop_redo(tables, block)?,
+            Action::DropRedo(block) => {
+                Kept::Redo.erase(tables, block)?;
+                retention::drop_redo(tables, block)?
+            }
             Action::CopyUndo(from, blocks) => {
                 let replayed = from.view()?;
                 for block in blocks {

@@ -58,7 +58,7 @@ pub(super) fn forget(
 /// Replaces a block's undo data with a replay's, a row at a time.
 pub(super) fn copy_undo(tables: &mut Tables<'_>, replayed: &View, block: &BlockKey) -> Result<()> {
     let key = block.to_bytes();
-    Kept::Undo.remove(tables, &key, &key)?;
+    Kept::Undo.erase(tables, block)?;
     Half::BOTH.map(Table::undo).into_iter().try_for_each(|table| {
         replayed.tables.scan(table, &key, &[], |key, row| {
             tables.insert(table, key, row).map(ControlFlow::Continue)
