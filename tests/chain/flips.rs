@@ -228,6 +228,7 @@ fn run(mut trials: Range<u64>) -> BTreeMap<String, u64> {
             let image = subject.flipped(trial);
             assert_ne!(rig::damage(&subject.forge, &image, false), [""; 0], "trial {trial}");
             subject.check_exit(&image);
+            println!("in trial {trial} {GAVE_UP}");
             *outcomes.entry(GAVE_UP.to_owned()).or_default() += 1;
         }
     }
