@@ -23,8 +23,8 @@ use crate::protocol::BlockId;
 /// The most work that a crash may leave to be done again.
 const RECOVERY_BUDGET: Duration = Duration::from_secs(8);
 
-/// Every reason to force a commit to disk. [`Forcing::reason`] finds the first five, and the chain
-/// demands those after the sixth.
+/// Every reason to force a commit to disk. [`Store::commit`] finds the first six, and the chain
+/// demands the others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Reason {
@@ -43,7 +43,7 @@ pub enum Reason {
     Opening,
     /// The operator changed the marks, which no frame could repeat.
     Operator,
-    /// The disk is filling up, and a forced commit frees pages.
+    /// The disk is filling up, and the unforced rows still fit.
     LowDisk,
     /// A backup is about to copy the file.
     Backup,
@@ -77,7 +77,6 @@ impl Forcing {
             _ if !self.committed => Some(Reason::FirstCommit),
             _ if now >= self.forced_at + interval => Some(Reason::Interval),
             _ if self.unforced_work >= RECOVERY_BUDGET => Some(Reason::RecoveryBudget),
-
             _ => None,
         }
     }
@@ -163,7 +162,7 @@ impl Store {
         let indexed = self.indexed.max(frames_end.unwrap_or(self.indexed));
         let cursor = indexed.min(new.cursor_limit.unwrap_or(indexed));
 
-        // Begin, and write the rows.
+        // Begin, and write the rows: to memory, and for a forced commit on to redb.
         let (database, reader, options) = (&self.database, &self.reader, &self.database.options);
         let spare = || {
             step.reserve_bytes
