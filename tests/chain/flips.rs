@@ -271,5 +271,5 @@ fn a_flipped_bit_gives_no_wrong_answer_blames_no_block_and_is_found_by_verify() 
 
 #[test]
 fn a_second_panic_inside_redb_is_an_exit_with_a_message_and_no_abort() {
-    assert_eq!(run(2_317..2_318), [(GAVE_UP.to_owned(), 1)].into());
+    assert_eq!(run(2_662..2_663), [(GAVE_UP.to_owned(), 1)].into());
 }
