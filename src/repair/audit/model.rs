@@ -2,7 +2,7 @@
 //! that was acknowledged from that alone. Times are line numbers.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -14,6 +14,7 @@ const SEGMENT_HEADER_BYTES: u64 = 40;
 /// The database's header is shorter than any of its pages.
 const PAGE_BYTES: u64 = 4096;
 const BEFORE_LOG: &str = "what was written before the log's first line";
+const IN_PLACE: &str = "that no power cut came while a file was replaced in place";
 
 /// A segment's number, and an offset in it.
 type Place = (u32, u64);
@@ -110,6 +111,13 @@ fn place(file: &str, offset: Option<u64>) -> Result<Place> {
     segment(file).zip(offset).context("it gives no segment and offset")
 }
 
+/// Without a trailing slash or a needless `./`.
+fn normal(file: &str) -> String {
+    let path: PathBuf = Path::new(file).components().collect();
+    let path = path.strip_prefix(".").ok().filter(|rest| *rest != Path::new("")).unwrap_or(&path);
+    path.to_string_lossy().into()
+}
+
 fn parent(file: &str) -> &str {
     Path::new(file).parent().and_then(Path::to_str).filter(|dir| !dir.is_empty()).unwrap_or(".")
 }
@@ -146,7 +154,7 @@ impl Model {
             let is_paid = note.op == Op::Sync && file == owed;
             ensure!(is_paid, "a rename or a truncation is not followed by a sync of {owed:?}");
         }
-        let file = &self.links.get(file).map_or(file, String::as_str).to_owned();
+        let file = &self.links.get(file).cloned().unwrap_or_else(|| normal(file));
         audit.starts += u64::from(note.op == Op::Start);
         audit.frames += u64::from(note.op == Op::Write);
         audit.commits += u64::from(note.op == Op::Commit);
@@ -166,6 +174,11 @@ impl Model {
                 self.process.owed.insert(thread, file.into());
             }
             Op::Rename => self.rename(file, &note, thread)?,
+            // From here on the database passes for closed.
+            Op::Remove if file == "chain.redb.open" => {
+                let changed = self.file(DATABASE).changed;
+                ensure!(self.is_synced(DATABASE, changed), "the database is closed, and not synced")
+            }
             Op::Remove => self.destroy(file, 0).map(|()| self.remove(file))?,
             Op::Commit => self.commit(place(file, note.offset)?, &note)?,
             Op::Ack if note.block.is_some() => self.acknowledge_block(file, &note)?,
@@ -207,7 +220,7 @@ impl Model {
         let last = self.frames.last_key_value().map(|(start, frame)| (start.0, frame.end));
         let is_needed = match segment(name) {
             Some(number) => (number, offset) < self.kept.max(last.unwrap_or_default()),
-            None => KEPT.contains(&name) || name == "blocks" || name == ".",
+            None => KEPT.contains(&name) || ["genesis.json", "blocks", "."].contains(&name),
         };
         ensure!(!is_needed, "it destroys what {name:?} has to keep, from offset {offset}");
         Ok(())
@@ -224,22 +237,31 @@ impl Model {
     /// No rename can replace a mount, so that is overwritten while its new contents lie beside it.
     fn has_copy(&self, name: &str) -> bool {
         let copy = format!("{name}.new");
-        self.files.contains_key(&copy) && self.is_clean(&copy)
+        self.files.get(&copy).is_some_and(|copy| copy.length > 0 || self.process.start == 0)
+            && self.is_clean(&copy)
     }
 
     fn create(&mut self, name: &str) -> Result<()> {
         let mut named = Some((self.now, parent(name).into()));
         let is_closed = name == DATABASE && self.process.database.name != name;
         if is_closed || ([MARKS, DEFERRED].contains(&name) && self.has_copy(name)) {
-            self.trust("that no power cut came while a file was replaced in place");
+            self.trust(IN_PLACE);
             named = self.file(name).named.take();
             if is_closed {
-                // The open one is copied here. With none open, it stays empty until it is replaced.
+                // The open one is copied here. With none open, that is a copy which a crash cut
+                // short, or else the file stays empty until it is replaced.
                 let Database { name, cursor, .. } = &self.process.database;
-                self.durable_cursor = if name.is_empty() { (u32::MAX, u64::MAX) } else { *cursor };
+                if !name.is_empty() {
+                    self.durable_cursor = *cursor;
+                } else if !self.files.contains_key("chain.redb.new") {
+                    self.durable_cursor = (u32::MAX, u64::MAX);
+                }
             }
         } else {
             self.destroy(name, 0)?;
+        }
+        if name == self.process.database.name {
+            self.process.database = Database::default();
         }
         if let Some(number) = segment(name) {
             let last = self.process.next_frame.map(|next| next.0).or(number.checked_sub(1));
@@ -266,12 +288,25 @@ impl Model {
             database.unsynced_header |= offset == 0;
             database.unsynced_pages |= end >= PAGE_BYTES || note.writes != Some(1);
         }
+        let is_recovering = database.committed == 0;
         let is_harmless = match name {
-            DATABASE => !is_resize || offset > PAGE_BYTES,
+            _ if name == DATABASE || name == database.name => !is_resize || offset > PAGE_BYTES,
             MARKS => self.has_copy(name),
+            DEFERRED if is_resize && !self.has_copy(name) => false,
             DEFERRED => offset >= self.file(name).kept_bytes,
-            _ => segment(name).is_none() || (!is_resize && end <= SEGMENT_HEADER_BYTES),
+            _ if segment(name).is_none() => true,
+            _ => {
+                let file = self.file(name);
+                let is_new = file.named.as_ref().is_some_and(|named| named.0 == file.changed);
+                if !is_new {
+                    self.trust("that a segment had lost its header when that was written again");
+                }
+                (is_new || is_recovering) && !is_resize && end <= SEGMENT_HEADER_BYTES
+            }
         };
+        if name == MARKS {
+            self.trust(IN_PLACE);
+        }
         ensure!(is_harmless, "it destroys what {name:?} has to keep, from offset {offset}");
         let (now, file) = (self.now, self.file(name));
         let uncut = if offset < file.length { 0 } else { file.length };
@@ -297,8 +332,13 @@ impl Model {
     }
 
     fn rename(&mut self, from: &str, note: &Note, thread: String) -> Result<()> {
-        let to = note.to.as_deref().context("it gives no new name")?;
-        let name = note.link.as_deref().unwrap_or(to);
+        let to = &normal(note.to.as_deref().context("it gives no new name")?)[..];
+        let name = &note.link.as_deref().map_or(to.into(), normal)[..];
+        if name != to {
+            self.destroy(to, 0)?;
+        }
+        let is_its_copy = ![MARKS, DEFERRED].contains(&name) || from == format!("{to}.new");
+        ensure!(is_its_copy, "{name:?} is replaced by {from:?}");
         if from == DEFERRED && to.starts_with("deferred.json.corrupt") {
             self.trust("that deferred.json was damaged from outside when it was set aside");
         } else {
@@ -470,11 +510,15 @@ impl Model {
         // If it is a link, no `rename` line of a rotated log need say so.
         let is_marks = name == MARKS || process.start == 0;
         let (is_done, steps) = match name {
-            DEFERRED => (file.changed > before.max(named), "a line is appended to deferred.json"),
+            DEFERRED => (
+                file.changed > before.max(named) && file.length > file.kept_bytes,
+                "a line is appended to deferred.json",
+            ),
             _ if !is_marks => bail!("it acknowledges no block, mark or transaction"),
-            _ => {
-                (changed > before && forced > changed, "marks.json is replaced and a commit forced")
-            }
+            _ => (
+                changed > before && forced > changed && (file.length > 0 || process.start == 0),
+                "marks.json is replaced and a commit forced",
+            ),
         };
         if before.max(changed) == 0 {
             self.trust(BEFORE_LOG);

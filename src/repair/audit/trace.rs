@@ -235,7 +235,11 @@ impl Trace {
             Op::Write => Call::Frames(offset..offset.saturating_add(note.length.unwrap_or(0))),
             Op::Sync => Call::Sync,
             Op::Truncate | Op::Resize => Call::SetLength(offset),
-            Op::Rename => Call::Rename(full(&note.to)),
+            Op::Rename => {
+                // As `path` gave it: the target of a link goes by the link's name.
+                let to = full(&note.to);
+                Call::Rename(self.opened.get(&*to.to_string_lossy()).cloned().unwrap_or(to))
+            }
             Op::Remove => Call::Remove,
             Op::Modify => return self.modify(thread, path, &note),
             Op::Start | Op::Open | Op::Found | Op::Commit | Op::Ack => {

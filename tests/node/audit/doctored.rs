@@ -169,3 +169,36 @@ fn a_gap_or_a_foreign_line_is_refused_and_no_line_can_steer_the_terminal() {
     let said = fails(&text(&renumbered(forged)), "line 11").stdout;
     assert!(said.is_ascii() && !said.contains('\u{1b}') && said.lines().count() == 1, "{said}");
 }
+
+#[test]
+#[rustfmt::skip]
+fn no_file_that_is_needed_can_be_spoilt_on_the_side() {
+    let home = real_log().0;
+    home.sh("ting reindex; ting compact");
+    let log = Doctor(super::parse(&std::fs::read_to_string(home.dir.join("durability.log")).unwrap()));
+    let on = |op: &str, file: &str| json!({ "op": op, "file": file, "offset": 0, "length": 40, "writes": 1 });
+    let mark = log.first(json!({ "op": "ack", "file": "marks.json" }));
+    let send = log.first(json!({ "op": "ack", "file": "deferred.json" }));
+    let append = log.all(json!({ "op": "modify", "file": "deferred.json" }))[0];
+    let cut = json!({ "op": "resize", "file": "deferred.json", "offset": log.0[append]["offset"] });
+    let replace = log.last(json!({ "op": "rename",  "file": "reindex.redb" }));
+    let after_mark = |lines: &[Value]| lines.iter().rev().fold(log.0.clone(), |log, line| Doctor(log).with(mark + 1, line.clone()));
+    let moved_in = |name: &str, rename: Value| after_mark(&[on("create", name), on("modify", name), on("sync", name), rename]);
+    let compaction = log.last(json!({ "op": "open" }));
+    let syncs: Vec<_> = log.all(json!({ "op": "sync" })).into_iter().filter(|at| *at > compaction).collect();
+    assert!(append < send);
+    assert_refused([
+        ("a line is cut off", log.with(append + 1, cut), "destroys"),
+        ("a line is empty", log.changed(append, "length", 0), "before a line is appended"),
+        ("marks.json is cut beside an empty copy", after_mark(&[on("create", "marks.json.new"), on("sync", "marks.json.new"), on("resize", "marks.json")]), "destroys"),
+        ("a header is overwritten", after_mark(&[on("modify", "blocks/00000001.dat")]), "destroys"),
+        ("a segment goes by another name", after_mark(&[on("remove", "./blocks/00000001.dat")]), "destroys"),
+        ("the directory does", after_mark(&[on("remove", "blocks/")]), "destroys"),
+        ("genesis.json is removed", after_mark(&[on("remove", "genesis.json")]), "destroys"),
+        ("a link is pretended", moved_in("x", json!({ "op": "rename", "file": "x", "to": "chain.redb", "link": "y" })), "destroys"),
+        ("another file becomes marks.json", moved_in("x", json!({ "op": "rename", "file": "x", "to": "marks.json" })), "is replaced by"),
+        ("the new database is cut", log.with(replace, on("resize", "reindex.redb")), "destroys"),
+        ("or made again", ["sync", "modify", "create"].iter().fold(log.0.clone(), |log, op| Doctor(log).with(replace, on(op, "reindex.redb"))), "not the open database"),
+        ("a compaction is not synced", log.without(&syncs), "not synced"),
+    ]);
+}
