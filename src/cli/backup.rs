@@ -15,8 +15,9 @@ use crate::api::{Hold, Request};
 use crate::chain::Setup;
 use crate::config::reward_warning;
 use crate::disk::Dir;
+use crate::error::StorageError;
 use crate::repair::{self, Backup};
-use crate::store::{DATABASE_FILE, closed_cleanly};
+use crate::store::{Cursor, DATABASE_FILE, closed_cleanly, segment_name};
 
 /// How often a backup asks the node to hold its commits, for what it wrote during the last try.
 const TRIES: usize = 20;
@@ -36,6 +37,12 @@ pub fn backup(context: &Context, target: &Path) -> Result<()> {
     // What recovery does to a read-only directory lasts only while that stays open.
     let mut unlocked_tries = if context.is_read_only { 0 } else { UNLOCKED_TRIES };
     let bytes = loop {
+        // Opening it would convert it, and a backup is the way back from that.
+        if is_whole_in_older_format(context, &setup)?
+            && let Some(bytes) = copy_stopped(context, &setup, &copy, &mut show)?
+        {
+            break bytes;
+        }
         let mut copied = context.apart().connect(&home, |node| match node {
             Connection::Local(_) if unlocked_tries > 0 => Ok(None),
             node => copy_open(node, &setup, &copy, &mut show).map(Some),
@@ -59,6 +66,17 @@ pub fn backup(context: &Context, target: &Path) -> Result<()> {
             shell_word(target)
         )
     })
+}
+
+/// Whether no node runs, and the database is of an older format and has every frame.
+fn is_whole_in_older_format(context: &Context, setup: &Setup) -> Result<bool> {
+    let Holder::Us(_lock) = holder(context)? else { return Ok(false) };
+    if !matches!(setup.database().inspect(false), Err(StorageError::OlderFormat)) {
+        return Ok(false);
+    }
+    let Cursor { file, offset } = setup.database().standing()?.0.cursor;
+    Ok(setup.dir.length(segment_name(file))? == offset
+        && !setup.dir.exists(segment_name(file + 1))?)
 }
 
 fn copy_open(

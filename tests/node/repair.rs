@@ -131,3 +131,14 @@ fn compact_gives_space_back_and_stats_count_the_rows() {
         (before, json!(true))
     );
 }
+
+#[test]
+fn a_backup_of_the_older_format_converts_neither_the_original_nor_the_copy() {
+    let (home, fixture) =
+        (Home::empty(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/data"));
+    home.sh(&format!("rm -rf data; cp -r {fixture} data; ting backup copy"));
+    home.sh(&format!(
+        "cmp {fixture}/chain.redb data/chain.redb && cmp {fixture}/chain.redb copy/chain.redb"
+    ));
+    assert!(home.sh("ting --datadir copy status --json || true").contains(r#""storage_format":2"#));
+}

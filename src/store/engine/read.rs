@@ -162,7 +162,15 @@ pub(in crate::store) trait Read {
 
     /// Checks every row of a table, in a file whose pages have been checked.
     fn check(&self, table: impl TableId) -> Result<()> {
+        self.check_ends(table)?;
         self.scan_with(Check::Visited, table, (&[], &[]), |_, _| Ok(Continue(())))
+    }
+
+    fn check_ends(&self, table: impl TableId) -> Result<()> {
+        [&[], LAST_KEY].into_iter().try_for_each(|key| {
+            self.get_expected(table, key, |_| Ok(()))?
+                .ok_or_else(|| damaged(table, key, "is missing"))
+        })
     }
 }
 

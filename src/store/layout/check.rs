@@ -160,7 +160,9 @@ impl RowCounts {
     pub fn compare(&self, view: &View) -> Result<()> {
         // Two blocks can share a history row, so those cannot be counted. One too many does no harm.
         let uncounted = [&[Table::Metadata, Table::OperatorMarks], &History::TABLES[..]].concat();
-        uncounted.iter().try_for_each(|table| view.tables.check(*table))?;
+        Table::ALL.into_iter().try_for_each(|table| view.tables.check_ends(table))?;
+        view.tables.check(Table::Metadata)?;
+        History::check(view)?;
         let halves =
             [Table::tree, Table::records, Table::undo, Table::redo].map(|of| Half::BOTH.map(of));
         for table in Table::ALL.into_iter().filter(|table| !uncounted.contains(table)) {

@@ -16,7 +16,7 @@ use super::rows::concat;
 use super::view::View;
 use crate::error::Result;
 use crate::protocol::{CheckedBlock, ContractId, Hash, TxId};
-use crate::store::engine::{Flow, Read, Tables, damaged};
+use crate::store::engine::{Check, Flow, Read, Tables, damaged};
 use crate::store::key::BlockKey;
 
 const SUBJECT_BYTES: usize = 8;
@@ -160,6 +160,16 @@ impl History {
             Ok(Continue(()))
         })?;
         Ok(shares)
+    }
+
+    /// Reads every row, in a file whose pages have been checked.
+    pub(super) fn check(view: &View) -> Result<()> {
+        Self::TABLES.into_iter().try_for_each(|table| {
+            view.tables.scan_with(Check::Visited, table, (&[], &[]), |key, row| {
+                let is_whole = key.len() == size_of::<Key>() && row.len() <= 4;
+                is_whole.then_some(Continue(())).ok_or_else(|| damaged(table, key, "is malformed"))
+            })
+        })
     }
 
     pub(super) fn remove(&self, tables: &mut Tables<'_>) -> Result<()> {
