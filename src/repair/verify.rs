@@ -169,8 +169,15 @@ impl Verifier<'_> {
                     "canonical {block} breaks a header rule: {error}"
                 )));
             }
+        }
+        if executed && block.height > 0 {
+            let limits = match view.child_limits(genesis, &parent) {
+                // A side branch may have lost the blocks below this one.
+                Err(StorageError::Damaged(_)) if !canonical => None,
+                limits => Some(limits?),
+            };
             ensure_sound!(
-                view.executed_limits(block)? == view.child_limits(genesis, &parent)?,
+                limits.is_none() || limits == Some(view.executed_limits(block)?),
                 "the limits stored for {block} do not follow from the votes"
             );
         }

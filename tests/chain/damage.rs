@@ -234,3 +234,16 @@ fn a_location_that_is_longer_than_its_file_is_damage_and_nothing_is_allocated_fo
         assert!(damage[0].contains(&block.to_string()), "{damage:?}");
     }
 }
+
+#[test]
+fn verify_checks_the_limits_of_a_side_block_too() {
+    let mut forge = Forge::dev();
+    let (mut rig, own) = node(&mut forge, 3, 0);
+    rig.invalidate(own[2]);
+    let image = tamper(rig.closed(), |rows| {
+        rows.edit(Table::BlockLimits, &key(forge.key(own[2])), |limits: &mut ting::Limits| {
+            limits.data += 1
+        })
+    });
+    assert!(rig::damage(&forge, &image, false)[0].contains("do not follow from the votes"));
+}
