@@ -163,12 +163,13 @@ impl Verifier<'_> {
             !canonical || (executed && (block.height == 0 || view.is_canonical(&parent)?)),
             "canonical {block} is not valid, or does not follow the one before it"
         );
-        if canonical && block.height > 0 {
-            if let Err(error) = view.ancestry(&parent)?.check(genesis, &row.header, &block.id) {
-                return Err(StorageError::Damaged(format!(
-                    "canonical {block} breaks a header rule: {error}"
-                )));
-            }
+        if canonical
+            && block.height > 0
+            && let Err(error) = view.ancestry(&parent)?.check(genesis, &row.header, &block.id)
+        {
+            return Err(StorageError::Damaged(format!(
+                "canonical {block} breaks a header rule: {error}"
+            )));
         }
         if executed && block.height > 0 {
             let limits = match view.child_limits(genesis, &parent) {
