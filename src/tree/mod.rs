@@ -22,8 +22,8 @@ mod walk;
 
 pub use memory::{Lookup, Patched, find};
 pub use proof::{Proof, ProofError, ProofLeaf};
-pub use row::{BUCKET_LEAVES, Digest, Half, Leaf, Position, Row, Rows, SHORT_BYTES};
 #[cfg(feature = "internals")]
-pub use row::{Child, LEVELS};
+pub use row::{BUCKET_LEAVES, Child, LEVELS};
+pub use row::{Digest, Half, Leaf, Position, Row, Rows, SHORT_BYTES};
 pub use sweep::{Replaced, Sink, Swept, Top, Update, sweep};
 pub use walk::walk;
