@@ -154,9 +154,9 @@ fn edit(disk: &SimDisk, mut input: &[u8]) -> Vec<Table> {
 fn checksum(table: Table, key: &[u8], value: &[u8]) -> Vec<u8> {
     let mut crc = crc32fast::Hasher::new_with_initial(table as u32);
     crc.update(key);
-let of_key = (crc.clone().finalize() as u16).to_le_bytes();
-crc.update(value);
-[&of_key[..], &crc.finalize().to_le_bytes()].concat()
+    let of_key = (crc.clone().finalize() as u16).to_le_bytes();
+    crc.update(value);
+    [&of_key[..], &crc.finalize().to_le_bytes()].concat()
 }
 
 /// `None` for each that failed.
