@@ -215,9 +215,11 @@ impl<'t> Tables<'t> {
     ) -> Result<()> {
         const KEYS_AT_ONCE: usize = 1_024;
         let (mut from, end) = (first.to_vec(), [last, LAST_KEY].concat());
+        // Or the scan would go on over every row that was removed after the span.
+        let shared = &first[..first.iter().zip(last).take_while(|(a, b)| a == b).count()];
         loop {
             let mut keys = vec![];
-            self.scan_with(Check::Nothing, table, (&[], &from), |key, _| {
+            self.scan_with(Check::Nothing, table, (shared, &from), |key, _| {
                 keys.extend((*key < *end && unwanted(key)).then(|| key.to_vec()));
                 Ok(if *key < *end && keys.len() < KEYS_AT_ONCE { Continue(()) } else { Break(()) })
             })?;
