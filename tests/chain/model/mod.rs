@@ -355,7 +355,8 @@ impl Run {
         // Held, so that the model sees every step that follows.
         self.rig = Rig::with(setup, &disk, Opening::Hold, self.rng.u64(..)).unwrap();
         self.rig.ticking = true;
-        self.seen.clear();
+        // It loads the stored headers, and may remember those of blocks that it later forgets.
+        self.seen = self.model.stored.iter().copied().collect();
 
         let view = self.rig.view();
         assert_eq!(view.marks().unwrap().ids, self.model.marks);
